@@ -1,0 +1,35 @@
+"""`python -m benchmarks [GROUP...]`. Run it on an otherwise idle machine."""
+
+import os
+import platform
+import sys
+
+import redis
+
+from redislock.testing import Server
+
+from . import lone
+
+GROUPS = {
+    "uncontended": lone.uncontended,
+    "contended": lone.contended,
+}
+
+
+def main(names):
+    if unknown := set(names) - set(GROUPS):
+        sys.exit(f"no group {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
+    with Server("--save", "") as server:  # an argument insists on a real server
+        version = redis.Redis.from_url(server.url).info()["redis_version"]
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
+    print(f"redis-py {redis.__version__}, {server.kind} {version}")
+    missed = []
+    for name in names or GROUPS:
+        with GROUPS[name]() as rows:
+            for row in rows:
+                missed += row.run()
+    print("\nEvery target was met." if not missed else "\nMissed:\n  " + "\n  ".join(missed))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,92 @@
+-- Takes the lock, or waits in its queue. Also a waiter's heartbeat. Safe to run twice.
+--
+-- ARGV   owner, mode, ttl in ms, then "<beat> <via> <channel>" to wait, or "" to try and leave
+-- Reply  the fence, or {"busy", LOCK's value, ms until it is worth looking again},
+--        {"limit", LOCK's value} when the name is shared under another limit, {"newer", LOCK's value}
+
+local owner, mode, ttl, heartbeat = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
+
+local function grant(lock)
+  local fence = next_fence()
+  add_holder(lock, owner, mode, fence, ttl)
+  return fence
+end
+
+if redis.call('EXISTS', LOCK, LAPSES) == 0 then
+  return grant(nil)
+end
+
+local function is_caller(waiter)
+  return waiter == owner
+end
+
+local function join_queue()
+  local known = read_waiter(owner)
+  local place = known and known.place
+  if not place then
+    local last = redis.call('ZRANGE', QUEUE, -1, -1, 'WITHSCORES')[2] or 0
+    place = digits(math.max(now_us(), last + 1))
+  end
+  local lapses = digits(now_ms() + ttl)
+  redis.call('ZADD', QUEUE, place, owner)
+  redis.call('ZADD', LAPSES, lapses, owner)
+  redis.call('HSET', WAITERS, owner, table.concat({ place, lapses, mode, heartbeat }, ' '))
+  local life = digits(math.max(ttl, redis.call('PTTL', LAPSES)))
+  redis.call('PEXPIRE', QUEUE, life)
+  redis.call('PEXPIRE', LAPSES, life)
+  redis.call('PEXPIRE', WAITERS, life)
+end
+
+-- Drops lapsed waiters. Returns the ms until the next one lapses.
+local function sweep_queue()
+  while true do
+    local first = redis.call('ZRANGE', LAPSES, 0, 0, 'WITHSCORES')
+    if not first[1] or tonumber(first[2]) > now_ms() then
+      return first[1] and first[2] - now_ms() or ttl
+    end
+    remove_waiter(first[1])
+  end
+end
+
+-- Expiry sends no push, so the waiter must look by itself when a holder could have run out.
+local function first_expiry(lock)
+  if lock.owner ~= GROUP then
+    return redis.call('PTTL', LOCK)
+  end
+  local first = redis.call('ZRANGEBYSCORE', SHARERS, '(' .. digits(now_ms()), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+  return first[2] and first[2] - now_ms() or 0
+end
+
+local lock = read_lock()
+local fence = fence_of(lock, owner)
+if fence then
+  prolong(lock, owner, ttl)
+  return fence
+elseif lock and lock.mode == NEWER then
+  return { 'newer', lock.value }
+elseif lock and lock.owner and lock.mode ~= mode and lock.mode ~= EXCLUSIVE and mode ~= EXCLUSIVE then
+  return { 'limit', lock.value }
+end
+
+local next_lapse = sweep_queue()
+if heartbeat ~= '' then
+  join_queue()
+end
+local granted
+lock, granted = hand_over(lock, is_caller)
+if granted[1] then
+  prolong(lock, owner, ttl)
+  return fence_of(lock, owner)
+elseif heartbeat == '' then
+  remove_waiter(owner) -- a write even when there is nothing to remove, so a replica never says "busy"
+  if has_room(lock, mode) and not first_waiter(nobody) then
+    return grant(lock)
+  elseif lock.owner and lock.mode ~= EXCLUSIVE then
+    hand_over(lock, nobody) -- readers may have been held up by this waiter alone
+  end
+end
+
+-- A waiter ahead may be handed the lock and die: its grant would end when its heartbeat lapses.
+local expiry = first_expiry(lock)
+local look_in = math.max(next_lapse, 50)
+return { 'busy', lock.value or '', expiry >= 0 and math.min(expiry, look_in) or look_in }

@@ -1,0 +1,57 @@
+"""Fair, fenced, self-renewing distributed locks on Redis.
+
+with redislock.lock("product:10001") as lease:
+    save(row, fence=lease.fence)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
+
+if TYPE_CHECKING:
+    from .aio import AsyncClient, AsyncLease, AsyncLock
+    from .core.blocks import current_lease
+    from .core.records import Holder, LockInfo, Waiter
+    from .sync import Client, Lease, Lock
+    from .toplevel import configure, lock
+else:
+    # Loaded on first use: importing redis-py takes longer than the CLI may take to show its help.
+    _HOMES = {
+        ".aio": ("AsyncClient", "AsyncLease", "AsyncLock"),
+        ".core.blocks": ("current_lease",),
+        ".core.records": ("Holder", "LockInfo", "Waiter"),
+        ".sync": ("Client", "Lease", "Lock"),
+        ".toplevel": ("configure", "lock"),
+    }
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(home, __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module 'redislock' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "AsyncClient",
+    "AsyncLease",
+    "AsyncLock",
+    "Client",
+    "Deadlock",
+    "Holder",
+    "Lease",
+    "Lock",
+    "LockError",
+    "LockInfo",
+    "LockLost",
+    "LockTimeout",
+    "LockUnavailable",
+    "Waiter",
+    "configure",
+    "current_lease",
+    "lock",
+]

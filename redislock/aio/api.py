@@ -1,0 +1,234 @@
+"""`AsyncClient`, `AsyncLock` and `AsyncLease`, for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from types import EllipsisType, TracebackType
+from typing import Any, Self, TypeVar, Unpack
+
+from ..core import admin, blocks, holding, release
+from ..core.acquire import acquire
+from ..core.calls import Word
+from ..core.client import BaseClient, BaseLock
+from ..core.lease import BaseLease
+from ..core.options import Duration, LeaseOptions, timeout_seconds
+from ..core.records import LockInfo
+from ..core.runtime import Steps
+from ..errors import LockLost, LockTimeout
+from .runtime import LoopRuntime
+
+T = TypeVar("T")
+
+
+class AsyncLease(BaseLease):
+    """One acquisition. Any task may use it."""
+
+    __slots__ = ()
+
+    async def release(self) -> None:
+        """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""
+        await self._finish(release.release(self._engine, self))
+
+    async def extend(self, ttl: Duration) -> None:
+        """Makes the lease last at least `ttl` from now, but not past `max_hold`."""
+        await self._engine.runtime.run(holding.extend(self._engine, self, ttl))
+
+    async def call(self, *command: Word) -> Any:
+        """Runs one Redis command, only if this lease holds at that instant."""
+        return await self._engine.runtime.run(holding.call(self._engine, self, command))
+
+    async def detach(self, ttl: Duration | None = None) -> str:
+        """Ends this lease but keeps the lock taken for `ttl`. Returns the ticket for `adopt`."""
+        try:
+            ticket: str = await self._engine.runtime.run(holding.detach(self._engine, self, ttl))
+        except (Exception, asyncio.CancelledError):
+            if self._ended:
+                await self._abandon()
+            raise
+        return ticket
+
+    def _finish(self, steps: Steps[None]) -> Any:
+        runtime: Any = self._engine.runtime
+        return runtime.run(steps, finish=True)
+
+    async def _abandon(self) -> None:
+        await self._finish(release.abandon(self._engine, self, cancelled=True))
+
+
+class _Interruption:
+    """Cancels the body of an `async with` when its lease is lost, as `asyncio.timeout` would."""
+
+    __slots__ = ("earlier", "fired", "lease", "task")
+
+    def __init__(self, lease: AsyncLease, task: asyncio.Task[Any]) -> None:
+        self.lease, self.task, self.earlier, self.fired = lease, task, task.cancelling(), False
+
+    def __call__(self) -> None:
+        # Never at once: the task itself may have noticed the loss, and be past the body by its next await.
+        runtime: Any = self.lease._engine.runtime
+        runtime.soon(self._fire)
+
+    def _fire(self) -> None:
+        if self.lease._interrupt is self and not self.lease._ended:
+            self.fired = self.task.cancel(self.lease._loss)
+
+    def withdraw(self) -> bool:
+        """Takes back our cancellation. Says whether it was the only one."""
+        return self.task.uncancel() <= self.earlier
+
+
+class AsyncLock(BaseLock):
+    """A lock for `async with`, or to decorate a coroutine function. It is cheap, and safe to share."""
+
+    __slots__ = ()
+
+    async def acquire(self, timeout: Duration | EllipsisType | None = ...) -> AsyncLease:
+        """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        return await self._acquire(self._options.timeout if timeout is ... else timeout_seconds(timeout))
+
+    async def try_acquire(self) -> AsyncLease | None:
+        """Takes the lock if it is free now."""
+        try:
+            return await self._acquire(0, may_fail=True)
+        except LockTimeout:
+            return None
+
+    async def release(self) -> None:
+        """Releases the lease that this task took from this object."""
+        await blocks.callers_lease(self._open, self._places, asyncio.current_task()).release()
+
+    async def locked(self) -> bool:
+        """Whether anyone holds the lock."""
+        engine = self._client._engine()
+        return bool(await engine.runtime.run(admin.locked(engine, self._places)))
+
+    async def __aenter__(self) -> AsyncLease:
+        return await self._acquire(self._options.timeout, block=True)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        lease: Any = blocks.leave(self._open, self._places, asyncio.current_task()).lease
+        interruption, lease._interrupt = lease._interrupt, None
+        interrupted = interruption and interruption.fired and interruption.withdraw()
+        ours = interrupted and isinstance(error, asyncio.CancelledError)
+        try:
+            await lease._finish(release.release(lease._engine, lease))
+        except LockLost:
+            if kind is None:
+                raise
+        if ours:
+            raise LockLost(lease._loss) from error
+
+    async def _acquire(self, timeout: float, block: bool = False, may_fail: bool = False) -> AsyncLease:
+        engine, task = self._client._engine(), asyncio.current_task()
+        lease = AsyncLease(engine, self._places, self._options)
+        try:
+            places = blocks.reenter(lease, task, may_fail) if blocks.innermost.get() else self._places
+            await engine.runtime.run(acquire(engine, lease, places, timeout))
+        except (Exception, asyncio.CancelledError):
+            await lease._abandon()
+            raise
+        blocks.register(self._open, lease, task, block)
+        if block and task and self._options.cancel_on_lost:
+            lease._interrupt = _Interruption(lease, task)
+        return lease
+
+
+class AsyncClient(BaseClient[AsyncLock]):
+    """Locks on one Redis deployment, for asyncio. One client serves any number of event loops."""
+
+    _asynchronous = True
+    _lock_type = AsyncLock
+
+    async def inspect(self, name: str) -> LockInfo | None:
+        """Who holds a lock and who waits for it; None if nobody does."""
+        return await self._run(admin.inspect(self._engine(), self._keyspace.place(name)))
+
+    async def list(self, pattern: str = "*") -> AsyncIterator[LockInfo]:
+        """The held locks whose names match a Redis glob, as they are found."""
+        listing = admin.Listing(self._engine(), pattern)
+        while (page := await self._run(listing.next_page())) is not None:
+            for info in page:
+                yield info
+
+    async def force_release(self, name: str, token: str | None = None) -> bool:
+        """Frees a lock from its present holders, or from the one with `token`. Says whether it did."""
+        return await self._run(admin.force_release(self._engine(), self._keyspace.place(name), token))
+
+    async def adopt(self, ticket: str, **options: Unpack[LeaseOptions]) -> AsyncLease:
+        """Takes over a lease that `detach` gave up. A ticket works once."""
+        place, checked, mode, owner = self._ticket(ticket, options)
+        lease = AsyncLease(self._engine(), (place,), checked)
+        try:
+            await self._run(holding.adopt(lease._engine, lease, place, mode, owner))
+        except (Exception, asyncio.CancelledError):
+            await lease._abandon()
+            raise
+        return lease
+
+    async def aclose(self) -> None:
+        """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""
+        self._closed = True
+        for loop, engine in tuple(self._engines.items()):
+            if loop is asyncio.get_running_loop():
+                await _close(engine, engine.runtime)
+            else:
+                engine.runtime.soon(engine.runtime.on_loop_end)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.aclose()
+
+    def _forget_engines(self) -> None:
+        self._engines: dict[asyncio.AbstractEventLoop, Any] = {}
+
+    def _engine(self) -> Any:
+        return self._engines.get(asyncio.get_running_loop()) or self._start_engine()
+
+    def _start_engine(self) -> Any:
+        for loop, stale in tuple(self._engines.items()):
+            if loop.is_closed():
+                stale.runtime.on_loop_end()
+        runtime, engines = LoopRuntime(), self._engines
+        engine = self._new_engine(runtime)
+
+        def on_loop_end() -> None:
+            engines.pop(runtime.loop, None)
+            with runtime.mutex:
+                if not runtime.stopped:
+                    engine.shut_down("its event loop has ended")
+
+        runtime.on_loop_end = on_loop_end
+        runtime.keeper = _close_with_loop(engine, runtime)
+        with contextlib.suppress(StopIteration):
+            runtime.keeper.asend(None).send(None)
+        engines[runtime.loop] = engine
+        return engine
+
+    async def _run(self, steps: Steps[T]) -> T:
+        result: T = await self._engine().runtime.run(steps)
+        return result
+
+
+async def _close_with_loop(engine: Any, runtime: LoopRuntime) -> AsyncGenerator[None, None]:
+    """A loop closes its async generators last, after the tasks that may still have locks to release."""
+    try:
+        yield
+    finally:
+        await _close(engine, runtime)
+
+
+async def _close(engine: Any, runtime: LoopRuntime) -> None:
+    if runtime.stopped or runtime.loop.is_closed():
+        runtime.on_loop_end()
+        return
+    try:
+        await runtime.run(engine.close(), finish=True)
+    finally:
+        runtime.on_loop_end()
+    await runtime.closed()

@@ -1,0 +1,156 @@
+"""Runs core on an event loop. Operations advance in callbacks, and a caller only awaits the result."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+
+from ..core.clock import now
+from ..core.release import GRACE
+from ..core.runtime import Operation, Peer, Runtime, Steps, log
+from ..core.settings import Endpoint
+from .wire import TransportWire
+
+T = TypeVar("T")
+
+
+class InCaller(Operation):
+    """Takes each step in the caller's task, so that nothing happens between the last and the return."""
+
+    __slots__ = ("error", "future", "result")
+
+    future: asyncio.Future[None]
+
+    def wake(self) -> None:
+        if not self.future.done() and not self.future.get_loop().is_closed():
+            self.future.set_result(None)
+
+    def ended(self, result: Any, error: Exception | None) -> None:
+        self.awaited, self.result, self.error = None, result, error
+
+
+class Unstoppable(InCaller):
+    """Takes its steps in callbacks, and so goes on when its caller is cancelled."""
+
+    __slots__ = ()
+
+    def wake(self) -> None:
+        self.step()
+        if not self.awaited:
+            InCaller.wake(self)
+
+
+class LoopRuntime(Runtime):
+    on_loop_end: Callable[[], None]
+    keeper: AsyncGenerator[None, None]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.loop = asyncio.get_running_loop()
+        self.wires: set[TransportWire] = set()
+        self._wakes_at = math.inf
+        self._handle: asyncio.TimerHandle | None = None
+        self._context = contextvars.Context()  # so that we keep no caller's variables alive
+        self._callback_tasks: set[asyncio.Task[None]] = set()
+
+    def connect(self, endpoint: Endpoint, peer: Peer, listens: bool = False) -> TransportWire:
+        return TransportWire(self, endpoint, peer)
+
+    def wake_by(self, when: float) -> None:
+        if when < self._wakes_at and not self.loop.is_closed():
+            if self._handle:
+                self._handle.cancel()
+            self._wakes_at = when
+            self._handle = self.loop.call_later(max(0, when - now()), self._wake, context=self._context)
+
+    def _wake(self) -> None:
+        with self.mutex:
+            self._wakes_at = 0.0
+            when = self.run_timers()
+            self._wakes_at = math.inf
+            self.wake_by(when)
+
+    def stop(self) -> None:
+        super().stop()
+        if self._handle:
+            self._handle.cancel()
+
+    def descriptors(self) -> list[int]:
+        sockets = [wire.transport.get_extra_info("socket") for wire in self.wires if wire.transport]
+        return [each.fileno() for each in sockets if each]
+
+    def soon(self, action: Callable[..., object], *arguments: object) -> None:
+        """From any thread."""
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(action, *arguments, context=self._context)
+
+    def notify(self, callback: Callable[[Any], object], argument: object) -> None:
+        if inspect.iscoroutinefunction(callback):
+            self.soon(lambda: self._start_callback(callback(argument)))
+        else:  # it may block, and the loop is what renews
+            self.in_thread(lambda: self.soon(self._start_callback, callback(argument)))
+
+    def _start_callback(self, outcome: object) -> None:
+        async def finish(awaitable: Awaitable[object]) -> None:
+            try:
+                await awaitable
+            except Exception:
+                log.exception("a callback raised")
+
+        if inspect.isawaitable(outcome):
+            task = self.loop.create_task(finish(outcome))
+            self._callback_tasks.add(task)
+            task.add_done_callback(self._callback_tasks.discard)
+
+    async def run(self, steps: Steps[T], finish: bool = False) -> T:
+        """Cancellation stops the operation, or with `finish` only stops the wait for it."""
+        loop = asyncio.get_running_loop()
+        if loop is not self.loop:
+            return await self._run_from_another_loop(steps, finish)
+        operation = (Unstoppable if finish else InCaller)(self, steps)
+        with self.mutex:
+            operation.step()
+        while operation.awaited:
+            operation.future = loop.create_future()
+            try:
+                await operation.future
+            except asyncio.CancelledError:
+                if not finish:
+                    with self.mutex:
+                        operation.stop()
+                elif operation.awaited:
+                    # Give it a moment: the loop may be about to end. anyio would cancel this wait too.
+                    operation.future = loop.create_future()
+                    with anyio.move_on_after(GRACE, shield=True):
+                        await operation.future
+                raise
+            if not finish:
+                with self.mutex:
+                    operation.step()
+        if operation.error:
+            raise operation.error
+        result: T = operation.result
+        return result
+
+    async def _run_from_another_loop(self, steps: Steps[T], finish: bool) -> T:
+        if not self.stopped and not self.loop.is_closed():
+            handle = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run(steps, finish), self.loop))
+            return await (asyncio.shield(handle) if finish else handle)
+        self.on_loop_end()
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        raise AssertionError("an operation of a closed client tried to wait")
+
+    async def closed(self) -> None:
+        """Waits until the sockets are really closed, which takes the loop a turn or two."""
+        with anyio.move_on_after(GRACE, shield=True):
+            while self.wires:
+                await asyncio.sleep(0)

@@ -1,0 +1,113 @@
+"""One asyncio connection. redis-py opens it; after that it needs no task, so no cancellation can break it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from typing import TYPE_CHECKING, Any
+
+import hiredis
+
+from ..core.calls import DOWN, Failure
+from ..core.runtime import Peer
+from ..core.settings import Endpoint
+
+if TYPE_CHECKING:
+    from .runtime import LoopRuntime
+
+_INCOMPLETE = object()
+EARLY_BATCH = 24  # sent before the loop's turn is over, so that Redis works while we do
+
+
+class TransportWire(asyncio.Protocol):
+    def __init__(self, runtime: LoopRuntime, endpoint: Endpoint, peer: Peer) -> None:
+        self.runtime, self.peer = runtime, peer
+        self.transport: Any = None
+        self._closed = False
+        self._owed = self._unsent = 0
+        self._reader = hiredis.Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
+        self.connecting = runtime.loop.create_task(
+            self._connect(endpoint), name="redislock-connect", context=contextvars.Context()
+        )
+        self.connecting.add_done_callback(self._connect_ended)
+        runtime.wires.add(self)
+
+    async def _connect(self, endpoint: Endpoint) -> None:
+        connection = endpoint.make_connection()
+        try:
+            await connection.connect()
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        self._take_over(connection)
+
+    def _take_over(self, connection: Any) -> None:
+        self._stream, connection._writer = connection._writer, None  # a stream closes when collected
+        self.transport = self._stream.transport
+        if self.transport.is_closing():
+            raise ConnectionResetError("the server closed the connection")
+        self.transport.set_protocol(self)
+
+    def _connect_ended(self, task: asyncio.Task[None]) -> None:
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        with self.runtime.mutex:
+            if error:
+                self.runtime.wires.discard(self)
+                self._fail(Failure.from_connection(error))
+            elif self._closed:
+                self.transport.abort()
+            else:
+                self.peer.connected()
+
+    def flush(self) -> None:
+        self._unsent += 1
+        if self._unsent == EARLY_BATCH or (self._unsent == 1 and not self._owed):
+            self._write()
+        elif self._unsent == 1:
+            self.runtime.loop.call_soon(self._write_soon)
+
+    def _write_soon(self) -> None:
+        with self.runtime.mutex:
+            self._write()
+
+    def _write(self) -> None:
+        self._unsent = 0
+        while not self._closed and not self.transport.is_closing():
+            payload, owed = self.peer.take()
+            if not payload:
+                break
+            self._owed += owed
+            self.transport.write(payload)
+
+    def data_received(self, data: bytes) -> None:
+        reader, replies = self._reader, []
+        reader.feed(data)
+        while (reply := reader.gets()) is not _INCOMPLETE:
+            replies.append(reply)
+        self._receive(replies)
+
+    def _receive(self, replies: list[Any]) -> None:
+        with self.runtime.mutex:
+            if not self._closed:
+                self._owed -= len(replies)
+                self.peer.received(replies)
+                if not self._owed:
+                    self._write()  # what was held back behind a WAIT
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.runtime.wires.discard(self)
+        with self.runtime.mutex:
+            self._fail(Failure(DOWN, str(error or "the server closed the connection")))
+
+    def _fail(self, failure: Failure) -> None:
+        if not self._closed:
+            self.peer.failed(failure)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.runtime.loop.is_closed():
+            return
+        if self.transport:
+            self.transport.abort()
+        else:
+            self.connecting.cancel()

@@ -1,0 +1,201 @@
+"""Taking locks: one name through its queue, or several in order."""
+
+from __future__ import annotations
+
+import math
+import random
+from typing import TYPE_CHECKING
+
+from ..errors import LockError, LockTimeout
+from . import records, release
+from .calls import SILENT, Call, Failure, evalsha
+from .clock import now
+from .holds import HELD, Hold
+from .keys import Place
+from .listener import POLL
+from .options import PATIENCE
+from .runtime import Steps, log
+from .scripts import ACQUIRE
+
+if TYPE_CHECKING:
+    from .engine import Engine
+    from .lease import BaseLease
+
+TOO_SLOW = Failure(SILENT, "its replies take most of the ttl; use a longer one")
+LONGEST_POLL = 0.25
+
+
+def acquire(engine: Engine, lease: BaseLease, places: tuple[Place, ...], timeout: float) -> Steps[None]:
+    """Adds a hold on each place to the lease. If it raises or is stopped, the caller abandons the lease."""
+    deadline = now() + timeout
+    if len(places) == 1 and not lease._holds:
+        place = places[0]
+        holder = yield from engine.take(lease, place, deadline)
+    else:
+        place, holder = yield from _take_all(engine, lease, places, deadline)
+    if holder is not None:
+        engine.counts.timed_out += 1
+        raise LockTimeout(
+            f"lock {place.name!r} is {records.describe(holder)}; gave up after {timeout:g} s. "
+            "Wait longer, or see `redislock inspect`"
+        )
+    grant(engine, lease)
+
+
+def grant(engine: Engine, lease: BaseLease) -> None:
+    """Starts the lease's own time limits, on the holds that it took itself."""
+    options = lease._options
+    moment = lease._granted_at = now()
+    engine.counts.acquired += 1
+    if options.min_hold or not options.renew or options.max_hold < math.inf:
+        for hold in lease._holds:
+            if hold.leases[0] is lease:
+                hold.renews, hold.rests_until = options.renew, moment + options.min_hold
+                hold.ends = moment + options.max_hold
+                hold.deadline = min(hold.deadline, hold.ends)
+                engine.watchdog.watch(hold)
+
+
+def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Steps[bytes | None]:
+    """Waits in line for one name. Returns None once it is held, or at the deadline the holder's record."""
+    hold = engine.new_hold(lease, place)
+    options, router = hold.options, engine.router
+    started = asked_at = now()
+    beat = late = polls = 0
+    warned = False
+    while True:
+        node = router.topology.node_for(place.slot)
+        address = node.listener.address if node else POLL
+        waiting = asked_at < deadline
+        beat += 1
+        heartbeat = b"%d %b" % (beat, address) if waiting else b""
+        payload = evalsha(ACQUIRE, place.keys, hold.owner, hold.mode, options.ttl_ms, heartbeat)
+        call = Call(payload, place.slot, ACQUIRE, options.patience, True)
+        reply = yield from router.request(call, min(deadline, asked_at + options.ttl))
+        if engine.closed:
+            engine.require_open()
+        if type(reply) is Failure:
+            raise router.unavailable(f"acquire lock {place.name!r}", reply, ACQUIRE)
+        if call.node.listener.dormant:
+            call.node.listener.start()
+
+        if type(reply) is int:
+            if engine.accept(hold, reply, call.sent_at):
+                return None
+            late += 1
+            if late == 3:
+                raise router.unavailable(f"acquire lock {place.name!r}", TOO_SLOW)
+            asked_at = now()
+            continue
+
+        holder = busy_holder(hold, reply)
+        if not waiting:
+            hold.settled = not call.resent
+            return holder
+        if not polls:
+            engine.counts.waited += 1
+        if not warned and asked_at - started > options.ttl:
+            warned = True
+            log.warning("still waiting for lock %r, which is %s", place.name, records.describe(holder))
+
+        late, polls = 0, polls + 1
+        look_at = min(asked_at + options.ttl / 3, now() + (reply[2] + 1) / 1000, deadline)
+        if address is POLL or call.node is not node or not records.is_ours(holder):
+            # No push will come: we have no subscription yet, or the holder is another library.
+            look_at = min(
+                look_at, now() + min(0.005 * 1.5 ** min(polls, 20), LONGEST_POLL) * random.uniform(0.7, 1)
+            )
+        yield hold.bell.until(look_at)
+        engine.require_open()
+
+        # A pushed grant lasts from the heartbeat that it echoes. Any other push only says: ask again.
+        push, hold.push = hold.push, None
+        trusted = push and push[1] == beat and options.renew and not call.node.replicas.demanding
+        if push and trusted and engine.accept(hold, push[0], asked_at):
+            return None
+        asked_at = now()
+
+
+def busy_holder(hold: Hold, reply: list[bytes]) -> bytes:
+    """The holder's record from a refusal, if waiting can help."""
+    if reply[0] == b"newer":
+        raise records.newer_format(hold.place.name)
+    if reply[0] == b"limit":
+        raise LockError(
+            f"lock {hold.place.name!r} is in use as {records.describe_mode(reply[1].split()[1])}, not as "
+            f"{records.describe_mode(hold.mode)}; every caller must name the same limit"
+        )
+    return reply[1]
+
+
+def _take_all(
+    engine: Engine, lease: BaseLease, places: tuple[Place, ...], deadline: float
+) -> Steps[tuple[Place, bytes | None]]:
+    """Never waits for a name while holding a later one, so two callers cannot wait for each other."""
+    reentered, began = len(lease._holds), now()
+    taken, window = 0, len(places)
+    while True:
+        if taken < len(places) and window > 1:
+            wanted = places[taken : taken + window]
+            got = yield from _try_together(engine, lease, wanted, deadline)
+            taken, window = taken + got, window * 2 if got == len(wanted) else 1
+            continue
+        if taken < len(places):
+            holder = yield from engine.take(lease, places[taken], deadline)
+            if holder is not None:
+                return places[taken], holder
+            taken, window = taken + 1, 2
+            continue
+
+        holds = lease._holds[reentered:]
+        if holds and now() - began > min(0.05, lease._options.ttl / 10):
+            until = now() + min(lease._options.ttl, max(deadline - now(), PATIENCE))
+            if failure := (yield from engine.watchdog.prolong(holds, None, until)):
+                raise engine.router.unavailable(f"acquire lock {places[0].name!r}", failure)
+        engine.require_open()
+        if not lease.lost:
+            return lease._places[0], None
+        if any(hold.state != HELD for hold in lease._holds[:reentered]):
+            lease.check()
+        lost = next(hold.place for hold in holds if hold.state != HELD)
+        yield from _give_up(engine, lease, reentered)
+        if now() >= deadline:
+            return lost, b""
+        lease._loss, taken, window, began = None, 0, len(places), now()
+
+
+def _try_together(engine: Engine, lease: BaseLease, places: tuple[Place, ...], deadline: float) -> Steps[int]:
+    """Tries all in one round trip, and keeps those before the first busy one. Returns how many."""
+    options, router = lease._options, engine.router
+    holds = [engine.new_hold(lease, place) for place in places]
+    commands = [
+        (hold.place.slot, evalsha(ACQUIRE, hold.place.keys, hold.owner, hold.mode, options.ttl_ms, b""))
+        for hold in holds
+    ]
+    asked_at = now()
+    until = min(deadline, asked_at + options.ttl)
+    replies, resent = yield from router.request_all(ACQUIRE, commands, until, options.patience, durable=True)
+    engine.require_open()
+    kept = 0
+    for index, (hold, reply) in enumerate(zip(holds, replies, strict=True)):
+        if type(reply) is int:
+            kept += index == kept and engine.accept(hold, reply, asked_at)
+        elif isinstance(reply, Failure):
+            raise router.unavailable(f"acquire lock {hold.place.name!r}", reply, ACQUIRE)
+        else:
+            busy_holder(hold, reply)
+            hold.settled = not resent
+    for node in {router.topology.node_for(place.slot) for place in places}:
+        if node and node.listener.dormant:
+            node.listener.start()
+    if kept < len(holds):
+        yield from _give_up(engine, lease, len(lease._holds) - len(holds) + kept)
+    return kept
+
+
+def _give_up(engine: Engine, lease: BaseLease, keep: int) -> Steps[None]:
+    holds = lease._holds[keep:]
+    for hold in holds:
+        engine.retire(hold)
+    yield from release.give_back(engine, [hold for hold in holds if not hold.settled])
+    del lease._holds[keep:]

@@ -1,0 +1,186 @@
+"""Gets a call to the right node and an answer back: redirects, script loading, retries, giving up."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import LockUnavailable
+from .calls import AGAIN, DOWN, SILENT, UNCONFIRMED, Call, Failure, pack
+from .clock import now
+from .node import Node
+from .runtime import Runtime, Steps, sleep
+from .scripts import Script
+from .settings import Target
+from .topology import CLOSED, Audience, SentinelTopology, Topology
+
+_ASKING = pack((b"ASKING",))
+MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
+_ADVICE = {
+    "NOPERM": "see the ACL line in redislock's deployment page",
+    "OOM": "free some memory or raise maxmemory",
+    "READONLY": "connect to the primary, not to a replica",
+    UNCONFIRMED: "check its replicas",
+    DOWN: "check the address, and that Redis is running",
+    SILENT: "check the network, and Redis's load",
+}
+
+
+class Router:
+    def __init__(self, runtime: Runtime, target: Target, replicas: int | None, audience: Audience) -> None:
+        kind = SentinelTopology if target.sentinels else Topology
+        self.topology = kind(runtime, target, replicas, audience)
+        self.topologies = [self.topology]
+        self.has_worked = False  # until then, a failure is more likely a mistake than an outage
+
+    def request(self, call: Call, until: float, once: bool = False) -> Steps[Any]:
+        """The call's reply, or the Failure that stood at `until`. With `once`, it never runs twice."""
+        topology, payload = self.topology, call.payload
+        asked: Node | None = None
+        detours = failures = 0
+        while True:
+            node = asked or topology.node_for(call.slot)
+            if node:
+                call.node, call.doubt = node, None
+                yield call
+                reply = call.reply
+                if call.doubt and type(reply) is int and reply > 0:
+                    reply = call.doubt
+                elif type(reply) is not Failure:
+                    self.has_worked = True
+                    return reply
+            else:
+                reply = (yield from topology.discover()) or Failure(AGAIN, "no node serves the slot")
+                if topology.node_for(call.slot):
+                    continue
+
+            failure: Failure = reply
+            call.resent |= failure.may_have_run
+            if topology.closed or not failure.transient or (once and call.resent):
+                return CLOSED if topology.closed else failure
+            if node and detours < MOST_DETOURS and failure.code in ("NOSCRIPT", "MOVED", "ASK", AGAIN):
+                detours += 1
+                asked = self._detour(call, payload, failure, asked)
+                continue
+
+            failures, detours, asked = failures + 1, 0, None
+            call.payload, call.skip = payload, 0
+            if node:
+                self._learn(node, failure)
+            # A connection that was closed while idle fails at its next use, so that gets one free retry.
+            if failures == 1 and node and failure.code == DOWN:
+                continue
+            patient = self.has_worked or failure.code in (UNCONFIRMED, "TRYAGAIN")
+            if not patient or now() >= until:
+                return failure
+            pause = min(0.01 * 2 ** min(failures, 6), call.patience / 4) * random.uniform(0.5, 1)
+            yield sleep(min(pause, until - now()))
+
+    def _detour(self, call: Call, payload: bytes, failure: Failure, asked: Node | None) -> Node | None:
+        """Readies a call to be sent again at once. Returns the node that ASK named, while that stands."""
+        if failure.code == "NOSCRIPT" and call.script:
+            payload = call.script.with_source(payload)
+        elif failure.code in ("MOVED", "ASK"):
+            node = self.topology.redirect(call.node, failure)
+            asked = node if failure.code == "ASK" else None
+        call.payload, call.skip = (_ASKING + payload, 1) if asked else (payload, 0)
+        return asked
+
+    def _learn(self, node: Node, failure: Failure) -> None:
+        if failure.code == "READONLY" and (node.link.ready or node.waiting_link.ready):
+            node.reset(failure)  # its name may lead to the new primary by now
+        if failure.code != "TRYAGAIN":
+            self.topology.suspect(node)
+
+    def request_all(
+        self,
+        script: Script | None,
+        commands: Sequence[tuple[int, bytes]],
+        until: float,
+        patience: float,
+        durable: bool = False,
+    ) -> Steps[tuple[list[Any], bool]]:
+        """As `request` for many (slot, payload) pairs, in one round trip per node if all goes well.
+
+        Returns the replies in order, and whether any may have run twice.
+        """
+        replies: list[Any] = [None] * len(commands)
+        todo = list(range(len(commands)))
+        resent = False
+        while todo:
+            if len(todo) > 1:
+                todo = yield from self._pipeline(script, commands, todo, replies, patience, durable)
+                resent = resent or any(replies[index] and replies[index].may_have_run for index in todo)
+            if not todo:
+                break
+            # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
+            first = todo.pop(0)
+            slot, payload = commands[first]
+            call = Call(payload, slot, script, patience, durable)
+            replies[first] = yield from self.request(call, until)
+            resent |= call.resent
+            if isinstance(replies[first], Failure):
+                node = None if replies[first].code == "TRYAGAIN" else self.topology.node_for(slot)
+                for index in todo:
+                    if commands[index][0] == slot or self.topology.node_for(commands[index][0]) is node:
+                        replies[index] = replies[first]
+                todo = [index for index in todo if replies[index] is not replies[first]]
+        return replies, resent
+
+    def _pipeline(
+        self,
+        script: Script | None,
+        commands: Sequence[tuple[int, bytes]],
+        todo: list[int],
+        replies: list[Any],
+        patience: float,
+        durable: bool,
+    ) -> Steps[list[int]]:
+        """One try of each command. Fills in `replies`, and returns the indexes that failed."""
+        by_node: dict[Node | None, list[int]] = defaultdict(list)
+        if self.topology.primary:
+            by_node[self.topology.primary] = todo
+        else:
+            for index in todo:
+                by_node[self.topology.node_for(commands[index][0])].append(index)
+        failed = by_node.pop(None, [])
+        batches = []
+        for node, indexes in by_node.items():
+            assert node
+            payload = b"".join([commands[index][1] for index in indexes])
+            call = Call(payload, 0, script, patience, durable, len(indexes)).to(node)
+            batches.append((call, indexes))
+            if len(by_node) > 1:
+                node.link_for(call).submit(call)
+        for call, indexes in batches:
+            if call.pending or len(batches) == 1:
+                yield call
+            answers = [call.reply] * len(indexes) if isinstance(call.reply, Failure) else call.reply
+            for index, reply in zip(indexes, answers, strict=True):
+                if call.doubt and type(reply) is int and reply > 0:
+                    reply = call.doubt
+                replies[index] = reply
+                if type(reply) is Failure:
+                    failed.append(index)
+        self.has_worked |= len(failed) < len(todo)
+        return failed
+
+    def primaries(self) -> Steps[list[tuple[Router, Node]]]:
+        if failure := (yield from self.topology.discover()):
+            raise self.unavailable("find the servers", failure)
+        return [(self, node) for node in self.topology.primaries()]
+
+    def drain(self, slots: Sequence[int]) -> Steps[None]:
+        """Waits out calls on the waiting links, so that what is sent next cannot overtake them."""
+        for node in {self.topology.node_for(slot) for slot in slots}:
+            if node and node.replicas.waits and (node.waiting_link.queue or node.waiting_link.flight):
+                yield Call(pack((b"PING",)), durable=True).to(node)
+
+    def unavailable(self, doing: str, failure: Failure, script: Script | None = None) -> LockUnavailable:
+        cause, advice = failure.message.rstrip("."), _ADVICE.get(failure.code)
+        if script and failure.unsupported and (command := script.command_behind(cause)):
+            cause, advice = f"{command} was refused: {cause}", _ADVICE["NOPERM"]
+        message = f"cannot {doing} on {self.topology.target}: {cause}"
+        return LockUnavailable(f"{message}; {advice}" if advice else message)
