@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .aio import AsyncClient, AsyncLease, AsyncLock
     from .core.blocks import current_lease
     from .core.records import Holder, LockInfo, Waiter
+    from .quorum import AsyncQuorumClient, QuorumClient
     from .sync import Client, Lease, Lock
     from .toplevel import configure, lock
 else:
@@ -21,6 +22,7 @@ else:
         ".aio": ("AsyncClient", "AsyncLease", "AsyncLock"),
         ".core.blocks": ("current_lease",),
         ".core.records": ("Holder", "LockInfo", "Waiter"),
+        ".quorum": ("AsyncQuorumClient", "QuorumClient"),
         ".sync": ("Client", "Lease", "Lock"),
         ".toplevel": ("configure", "lock"),
     }
@@ -40,6 +42,7 @@ __all__ = [
     "AsyncClient",
     "AsyncLease",
     "AsyncLock",
+    "AsyncQuorumClient",
     "Client",
     "Deadlock",
     "Holder",
@@ -50,6 +53,7 @@ __all__ = [
     "LockLost",
     "LockTimeout",
     "LockUnavailable",
+    "QuorumClient",
     "Waiter",
     "configure",
     "current_lease",

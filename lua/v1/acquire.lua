@@ -6,16 +6,6 @@
 
 local owner, mode, ttl, heartbeat = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 
-local function grant(lock)
-  local fence = next_fence()
-  add_holder(lock, owner, mode, fence, ttl)
-  return fence
-end
-
-if redis.call('EXISTS', LOCK, LAPSES) == 0 then
-  return grant(nil)
-end
-
 local function is_caller(waiter)
   return waiter == owner
 end
@@ -80,7 +70,9 @@ if granted[1] then
 elseif heartbeat == '' then
   remove_waiter(owner) -- a write even when there is nothing to remove, so a replica never says "busy"
   if has_room(lock, mode) and not first_waiter(nobody) then
-    return grant(lock)
+    fence = next_fence()
+    add_holder(lock, owner, mode, fence, ttl)
+    return fence
   elseif lock.owner and lock.mode ~= EXCLUSIVE then
     hand_over(lock, nobody) -- readers may have been held up by this waiter alone
   end

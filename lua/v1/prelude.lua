@@ -1,12 +1,11 @@
--- Who holds a lock. This file opens every script; docs/format.md describes what it stores.
+-- Keys, time and fences. This file opens every script; docs/format.md describes what it stores.
 --
 -- An owner is "<token> <pid> <host> <label>" and stands for one acquisition.
 -- A mode is "x" (exclusive), "r" (any number of readers) or a semaphore's limit.
--- One holder lives in LOCK alone. From the second on, LOCK says "group" and they live in SHARERS.
 -- Lua prints large numbers with an exponent, so every number sent to Redis goes through digits().
 
-local LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = unpack(KEYS)
-local EXCLUSIVE, READER, FOREIGN, NEWER, GROUP = 'x', 'r', 'foreign', 'newer', 'group'
+local LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
+local RECORD = '^redislock/1 (%w+) (%d+) (.*)$' -- LOCK's value: mode, fence, owner
 local FENCE_LINGERS_MS = 60000
 
 local function digits(number)
@@ -22,10 +21,6 @@ local function now_us()
   return clock
 end
 
-local function now_ms()
-  return math.floor(now_us() / 1000)
-end
-
 -- The clock keeps fences rising when the counter is lost; the counter, when the clock steps back.
 local function next_fence()
   local fence = now_us()
@@ -37,93 +32,6 @@ local function next_fence()
   return fence
 end
 
--- Returns nil when the lock is free.
-local function read_lock()
-  local value = redis.pcall('GET', LOCK)
-  if not value then
-    return nil
-  elseif type(value) == 'table' then
-    if not string.find(value.err, 'WRONGTYPE') then
-      redis.call('GET', LOCK) -- a refusal: raise it
-    end
-    return { mode = FOREIGN }
-  end
-  local mode, fence, owner = string.match(value, '^redislock/1 (%w+) (%d+) (.*)$')
-  mode = mode or string.find(value, '^redislock/%d+ ') and NEWER or FOREIGN
-  return { mode = mode, fence = fence, owner = owner, value = value }
-end
-
 local function record(mode, fence, owner)
-  return string.format('redislock/1 %s %d %s', mode, fence, owner)
-end
-
--- The fence of this owner's grant, or nil when it does not hold the lock.
-local function fence_of(lock, owner)
-  if not lock then
-    return nil
-  elseif lock.owner == owner then
-    return tonumber(lock.fence)
-  elseif lock.owner == GROUP and SHARERS then
-    local expires = redis.call('ZSCORE', SHARERS, owner)
-    if expires and tonumber(expires) > now_ms() then
-      return -redis.call('ZSCORE', SHARERS, '#' .. owner)
-    end
-  end
-  return nil
-end
-
--- Drops expired sharers and makes the group last as long as its last one. Says whether any is left.
-local function fit_group()
-  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', SHARERS, 0, digits(now_ms()))) do
-    redis.call('ZREM', SHARERS, owner, '#' .. owner)
-  end
-  local expires = redis.call('ZRANGE', SHARERS, -1, -1, 'WITHSCORES')[2]
-  if not expires then
-    redis.call('DEL', LOCK)
-    return false
-  end
-  redis.call('PEXPIREAT', LOCK, digits(expires))
-  redis.call('PEXPIREAT', SHARERS, digits(expires))
-  return true
-end
-
--- Makes a hold last at least `ttl` ms. It never shortens, and it always writes: WAIT counts only writes.
-local function prolong(lock, owner, ttl)
-  if lock.owner == owner then
-    redis.call('PEXPIRE', LOCK, digits(math.max(ttl, redis.call('PTTL', LOCK), 1)))
-  else
-    redis.call('ZADD', SHARERS, 'GT', digits(now_ms() + ttl), owner)
-    fit_group()
-  end
-end
-
--- The caller has checked that there is room. Returns the lock as it now is.
-local function add_holder(lock, owner, mode, fence, ttl)
-  if not lock then
-    local value = record(mode, fence, owner)
-    redis.call('SET', LOCK, value, 'NX', 'PX', digits(ttl))
-    return { mode = mode, fence = fence, owner = owner, value = value }
-  end
-  local function share(sharer, its_fence, its_ttl)
-    redis.call('ZADD', SHARERS, digits(now_ms() + its_ttl), sharer, digits(-its_fence), '#' .. sharer)
-  end
-  if lock.owner ~= GROUP then
-    redis.call('UNLINK', SHARERS) -- left over if someone deleted LOCK
-    share(lock.owner, lock.fence, redis.call('PTTL', LOCK))
-    lock = { mode = mode, owner = GROUP, value = record(mode, 0, GROUP) }
-    redis.call('SET', LOCK, lock.value)
-  end
-  share(owner, fence, ttl)
-  fit_group()
-  return lock
-end
-
--- Begins with a removal, which Redis allows even at maxmemory. Returns the lock as it now is.
-local function remove_holder(lock, owner)
-  if lock.owner == owner then
-    redis.call('DEL', LOCK)
-    return nil
-  end
-  redis.call('ZREM', SHARERS, owner, '#' .. owner)
-  return fit_group() and lock or nil
+  return string.format('redislock/1 %s %d ', mode, fence) .. owner -- %s would stop at a NUL
 end

@@ -1,4 +1,4 @@
--- Who waits for a lock, and the one routine that grants it to them. Follows prelude.lua.
+-- Who waits for a lock, and the one routine that grants it to them. Follows holders.lua.
 --
 -- QUEUE orders the waiters, LAPSES says when each one's heartbeat runs out, and WAITERS holds
 -- "<place> <lapses> <mode> <beat> <via> <channel>". `via` is PUBLISH, SPUBLISH or POLL.

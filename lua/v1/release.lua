@@ -15,8 +15,6 @@ if fence then
     -- Under another token, so that a renewal which lands late cannot stretch it.
     lock = add_holder(lock, 'rest:' .. owner, mode, fence, rest)
     nudge()
-  elseif redis.call('EXISTS', QUEUE) == 0 then
-    return 1
   end
 else
   local was_first = redis.call('ZRANK', QUEUE, owner) == 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from types import EllipsisType, TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
@@ -104,18 +104,19 @@ class AsyncLock(BaseLock):
         engine = self._client._engine()
         return bool(await engine.runtime.run(admin.locked(engine, self._places)))
 
-    async def __aenter__(self) -> AsyncLease:
-        return await self._acquire(self._options.timeout, block=True)
+    def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
+        return self._acquire(self._options.timeout, block=True)
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        lease: Any = blocks.leave(self._open, self._places, asyncio.current_task()).lease
+        loop = asyncio.get_running_loop()
+        lease: Any = blocks.leave(self._open, self._places, asyncio.current_task(loop)).lease
         interruption, lease._interrupt = lease._interrupt, None
         interrupted = interruption and interruption.fired and interruption.withdraw()
         ours = interrupted and isinstance(error, asyncio.CancelledError)
         try:
-            await lease._finish(release.release(lease._engine, lease))
+            await lease._engine.runtime.run(release.release(lease._engine, lease), True, loop)
         except LockLost:
             if kind is None:
                 raise
@@ -123,11 +124,12 @@ class AsyncLock(BaseLock):
             raise LockLost(lease._loss) from error
 
     async def _acquire(self, timeout: float, block: bool = False, may_fail: bool = False) -> AsyncLease:
-        engine, task = self._client._engine(), asyncio.current_task()
+        engine = self._client._engine()
+        task = asyncio.current_task(engine.runtime.loop)
         lease = AsyncLease(engine, self._places, self._options)
         try:
             places = blocks.reenter(lease, task, may_fail) if blocks.innermost.get() else self._places
-            await engine.runtime.run(acquire(engine, lease, places, timeout))
+            await engine.runtime.run_here(acquire(engine, lease, places, timeout))
         except (Exception, asyncio.CancelledError):
             await lease._abandon()
             raise

@@ -107,16 +107,19 @@ class LoopRuntime(Runtime):
             self._callback_tasks.add(task)
             task.add_done_callback(self._callback_tasks.discard)
 
-    async def run(self, steps: Steps[T], finish: bool = False) -> T:
+    def run(self, steps: Steps[T], finish: bool = False, loop: object = None) -> Awaitable[T]:
         """Cancellation stops the operation, or with `finish` only stops the wait for it."""
-        loop = asyncio.get_running_loop()
-        if loop is not self.loop:
-            return await self._run_from_another_loop(steps, finish)
+        if (loop or asyncio.get_running_loop()) is self.loop:
+            return self.run_here(steps, finish)
+        return self._run_from_another_loop(steps, finish)
+
+    async def run_here(self, steps: Steps[T], finish: bool = False) -> T:
+        loop = self.loop
         operation = (Unstoppable if finish else InCaller)(self, steps)
         with self.mutex:
             operation.step()
         while operation.awaited:
-            operation.future = loop.create_future()
+            operation.future = asyncio.Future(loop=loop)
             try:
                 await operation.future
             except asyncio.CancelledError:
@@ -139,7 +142,9 @@ class LoopRuntime(Runtime):
 
     async def _run_from_another_loop(self, steps: Steps[T], finish: bool) -> T:
         if not self.stopped and not self.loop.is_closed():
-            handle = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run(steps, finish), self.loop))
+            handle = asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self.run_here(steps, finish), self.loop)
+            )
             return await (asyncio.shield(handle) if finish else handle)
         self.on_loop_end()
         try:

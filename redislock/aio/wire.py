@@ -19,12 +19,14 @@ _INCOMPLETE = object()
 EARLY_BATCH = 24  # sent before the loop's turn is over, so that Redis works while we do
 
 
-class TransportWire(asyncio.Protocol):
+class TransportWire(asyncio.BufferedProtocol):
     def __init__(self, runtime: LoopRuntime, endpoint: Endpoint, peer: Peer) -> None:
         self.runtime, self.peer = runtime, peer
         self.transport: Any = None
         self._closed = False
         self._owed = self._unsent = 0
+        self._crowded = False  # more calls are likely in this turn of the loop, so the first waits for them
+        self._buffer: Any = memoryview(bytearray(65536))
         self._reader = hiredis.Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
         self.connecting = runtime.loop.create_task(
             self._connect(endpoint), name="redislock-connect", context=contextvars.Context()
@@ -60,8 +62,10 @@ class TransportWire(asyncio.Protocol):
                 self.peer.connected()
 
     def flush(self) -> None:
+        if not self.peer.queue:
+            return
         self._unsent += 1
-        if self._unsent == EARLY_BATCH or (self._unsent == 1 and not self._owed):
+        if self._unsent == EARLY_BATCH or (self._unsent == 1 and not self._crowded):
             self._write()
         elif self._unsent == 1:
             self.runtime.loop.call_soon(self._write_soon)
@@ -72,16 +76,20 @@ class TransportWire(asyncio.Protocol):
 
     def _write(self) -> None:
         self._unsent = 0
-        while not self._closed and not self.transport.is_closing():
+        while self.peer.queue and not self._closed and not self.transport.is_closing():
             payload, owed = self.peer.take()
             if not payload:
                 break
             self._owed += owed
+            self._crowded = True
             self.transport.write(payload)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         reader, replies = self._reader, []
-        reader.feed(data)
+        reader.feed(self._buffer, 0, nbytes)
         while (reply := reader.gets()) is not _INCOMPLETE:
             replies.append(reply)
         self._receive(replies)
@@ -90,9 +98,10 @@ class TransportWire(asyncio.Protocol):
         with self.runtime.mutex:
             if not self._closed:
                 self._owed -= len(replies)
+                self._crowded = self._owed > 0 or len(replies) > 2
                 self.peer.received(replies)
-                if not self._owed:
-                    self._write()  # what was held back behind a WAIT
+                if not self._unsent and self.peer.queue:
+                    self._write()  # it was held back behind a WAIT
 
     def connection_lost(self, error: Exception | None) -> None:
         self.runtime.wires.discard(self)

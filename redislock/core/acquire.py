@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import LockError, LockTimeout
 from . import records, release
-from .calls import SILENT, Call, Failure, evalsha
+from .calls import SILENT, Call, Failure
 from .clock import now
 from .holds import HELD, Hold
 from .keys import Place
@@ -69,15 +69,13 @@ def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Ste
         waiting = asked_at < deadline
         beat += 1
         heartbeat = b"%d %b" % (beat, address) if waiting else b""
-        payload = evalsha(ACQUIRE, place.keys, hold.owner, hold.mode, options.ttl_ms, heartbeat)
-        call = Call(payload, place.slot, ACQUIRE, options.patience, True)
+        call = Call(hold.acquisition(heartbeat), place.slot, ACQUIRE, options.patience, True)
         reply = yield from router.request(call, min(deadline, asked_at + options.ttl))
         if engine.closed:
             engine.require_open()
         if type(reply) is Failure:
             raise router.unavailable(f"acquire lock {place.name!r}", reply, ACQUIRE)
-        if call.node.listener.dormant:
-            call.node.listener.start()
+        call.node.listener.wake()
 
         if type(reply) is int:
             if engine.accept(hold, reply, call.sent_at):
@@ -105,7 +103,9 @@ def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Ste
             look_at = min(
                 look_at, now() + min(0.005 * 1.5 ** min(polls, 20), LONGEST_POLL) * random.uniform(0.7, 1)
             )
-        yield hold.bell.until(look_at)
+        yield hold.bell.until(
+            look_at, call.node.listener.expect(len(engine.holds) == 1 and not engine.followers)
+        )
         engine.require_open()
 
         # A pushed grant lasts from the heartbeat that it echoes. Any other push only says: ask again.
@@ -168,10 +168,7 @@ def _try_together(engine: Engine, lease: BaseLease, places: tuple[Place, ...], d
     """Tries all in one round trip, and keeps those before the first busy one. Returns how many."""
     options, router = lease._options, engine.router
     holds = [engine.new_hold(lease, place) for place in places]
-    commands = [
-        (hold.place.slot, evalsha(ACQUIRE, hold.place.keys, hold.owner, hold.mode, options.ttl_ms, b""))
-        for hold in holds
-    ]
+    commands = [(hold.place.slot, hold.acquisition(b"")) for hold in holds]
     asked_at = now()
     until = min(deadline, asked_at + options.ttl)
     replies, resent = yield from router.request_all(ACQUIRE, commands, until, options.patience, durable=True)
@@ -186,8 +183,8 @@ def _try_together(engine: Engine, lease: BaseLease, places: tuple[Place, ...], d
             busy_holder(hold, reply)
             hold.settled = not resent
     for node in {router.topology.node_for(place.slot) for place in places}:
-        if node and node.listener.dormant:
-            node.listener.start()
+        if node:
+            node.listener.wake()
     if kept < len(holds):
         yield from _give_up(engine, lease, len(lease._holds) - len(holds) + kept)
     return kept
@@ -197,5 +194,5 @@ def _give_up(engine: Engine, lease: BaseLease, keep: int) -> Steps[None]:
     holds = lease._holds[keep:]
     for hold in holds:
         engine.retire(hold)
-    yield from release.give_back(engine, [hold for hold in holds if not hold.settled])
+    yield from release.roll_back(engine, [hold for hold in holds if not hold.settled])
     del lease._holds[keep:]

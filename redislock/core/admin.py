@@ -41,7 +41,7 @@ def locked(engine: Engine, places: Sequence[Place]) -> Steps[bool]:
 
 
 def read(router: Router, places: Sequence[Place]) -> Steps[list[Reading | None]]:
-    commands = [(place.slot, evalsha(INSPECT, place.keys, PAGE, 0, 0)) for place in places]
+    commands = [(place.slot, evalsha(INSPECT, place, PAGE, 0, 0)) for place in places]
     replies, _ = yield from router.request_all(INSPECT, commands, now() + RETRY_FOR, PATIENCE)
     readings = []
     for place, reply in zip(places, replies, strict=True):
@@ -56,7 +56,7 @@ def read(router: Router, places: Sequence[Place]) -> Steps[list[Reading | None]]
 
 def _next_page(router: Router, place: Place, sharers: list[Any], waiters: list[Any]) -> Steps[Any]:
     after = (sharers[-1][1] if sharers else 0, waiters[-1][1].split()[0] if waiters else 0)
-    call = Call(evalsha(INSPECT, place.keys, PAGE, *after), place.slot, INSPECT)
+    call = Call(evalsha(INSPECT, place, PAGE, *after), place.slot, INSPECT)
     page = yield from router.request(call, now() + RETRY_FOR)
     if isinstance(page, list):
         sharers += page[3]
@@ -121,7 +121,7 @@ class Listing:
         if reply[0] != b"0":
             self._cursors.append((router, node, reply[0]))
         places = [place for key in set(reply[1]) - self._seen if (place := engine.keyspace.place_of_key(key))]
-        self._seen.update(place.keys[0] for place in places)
+        self._seen.update(place.key for place in places)
         infos = [reading.info for reading in (yield from engine.read(places)) if reading]
         if not engine.keyspace.prefix:  # then most strings are the application's data, not locks
             infos = [info for info in infos if all(holder.mode != "foreign" for holder in info.holders)]
@@ -138,9 +138,7 @@ def force_release(engine: Engine, place: Place, token: str | None) -> Steps[bool
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
         if holder.token == token or (token is None and holder.mode != "foreign"):
             channel = engine.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""
-            commands.append(
-                (place.slot, evalsha(FORCE_RELEASE, place.keys, owner, holder.fence or 0, channel))
-            )
+            commands.append((place.slot, evalsha(FORCE_RELEASE, place, owner, holder.fence or 0, channel)))
     replies, resent = yield from engine.router.request_all(
         FORCE_RELEASE, commands, now() + RETRY_FOR, PATIENCE
     )

@@ -83,12 +83,12 @@ def reenter(lease: BaseLease, task: Any, may_fail: bool) -> tuple[Place, ...]:
 
     With `may_fail` the caller takes "busy" for an answer, so it cannot deadlock.
     """
-    wanted = {place.keys[0]: place for place in lease._places}
+    wanted = {place.key: place for place in lease._places}
     options, engine = lease._options, lease._engine
     block = innermost.get()
     while block:
         outer = block.lease
-        shared = [hold for hold in outer._holds if hold.place.keys[0] in wanted]
+        shared = [hold for hold in outer._holds if hold.place.key in wanted]
         comparable = shared and not outer._ended and outer._engine.scope == engine.scope
         if comparable and not outer._engine.closed and block.encloses_caller(task):
             for hold in shared:
@@ -105,7 +105,7 @@ def reenter(lease: BaseLease, task: Any, may_fail: bool) -> tuple[Place, ...]:
                         outer.check()
                         lease._holds.append(hold)
                         hold.leases.append(lease)
-                    del wanted[hold.place.keys[0]]
+                    del wanted[hold.place.key]
                     continue
                 if not may_fail:
                     raise Deadlock(f"lock {hold.place.name!r} {problem}")
@@ -126,6 +126,15 @@ def leave(registry: Registry, places: tuple[Place, ...], task: Any) -> Block:
     block.registry = block.token = None
     del registry[block.lease]
     return block
+
+
+def leave_after_signal(registry: Registry) -> BaseLease:
+    """For an exit that was interrupted inside `leave`, perhaps after its token was used."""
+    *_, block = (
+        claim for claim in list(registry.values()) if type(claim) is Block and claim.is_callers(None)
+    )
+    unregister(registry, block.lease)
+    return block.lease
 
 
 def _find_block(registry: Registry, places: tuple[Place, ...], task: Any) -> Block:

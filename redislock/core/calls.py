@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hiredis import pack_command
 
+from .keys import Place
 from .options import PATIENCE
 from .scripts import Script
 
@@ -101,5 +102,6 @@ class Call:
             waiter()
 
 
-def evalsha(script: Script, keys: tuple[bytes, ...], *arguments: Word) -> bytes:
-    return pack((b"EVALSHA", script.sha, len(keys), *keys, *arguments))
+def evalsha(script: Script, place: Place, *arguments: Word, more_keys: tuple[bytes, ...] = ()) -> bytes:
+    rest = pack((*more_keys, *arguments)).partition(b"\n")[2]
+    return script.head(6 + len(more_keys), len(arguments)) + place.keys + rest

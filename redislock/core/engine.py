@@ -17,7 +17,7 @@ from .holds import ENDED, HELD, LOST, WAITING, Hold
 from .keys import Keyspace, Place
 from .node import Node
 from .router import Router
-from .runtime import Bell, Runtime, Steps
+from .runtime import Runtime, Steps
 from .settings import Target
 from .watchdog import Watchdog
 
@@ -69,7 +69,6 @@ class Engine:
         self.watchdog = Watchdog(self)
         self.closed = False
         self.chores = 0  # releases and undos under way
-        self.chores_done = Bell()
         self._serial = itertools.count(1)
         self._process = b"%d %b" % (os.getpid(), b"_".join(os.fsencode(socket.gethostname()).split()))
         with runtime.mutex:

@@ -46,7 +46,7 @@ def call(engine: Engine, lease: BaseLease, words: tuple[Word, ...]) -> Steps[Any
     hold = lease._only_hold("call")
     router, place = engine.router, hold.place
     keys = (yield from _keys_of(engine, hold, words)) if router.topology.slots else ()
-    request = Call(evalsha(CALL, place.keys + keys, hold.owner, *words), place.slot, CALL, CALL_PATIENCE)
+    request = Call(evalsha(CALL, place, hold.owner, *words, more_keys=keys), place.slot, CALL, CALL_PATIENCE)
     reply = yield from router.request(request, hold.deadline, once=True)
     if isinstance(reply, Failure):
         if request.resent:
@@ -133,8 +133,7 @@ def adopt(engine: Engine, lease: BaseLease, place: Place, mode: bytes, owner: by
             raise LockLost(
                 f"the ticket for lock {place.name!r} has expired, or was adopted or force-released"
             )
-        if request.node.listener.dormant:
-            request.node.listener.start()
+        request.node.listener.wake()
         if engine.accept(hold, fence, request.sent_at):
             return acquire.grant(engine, lease)
     raise engine.router.unavailable(f"adopt lock {place.name!r}", acquire.TOO_SLOW)
@@ -142,7 +141,7 @@ def adopt(engine: Engine, lease: BaseLease, place: Place, mode: bytes, owner: by
 
 def _transfer(engine: Engine, owner: bytes, heir: Hold, ttl: float, until: float) -> Steps[tuple[int, Call]]:
     place = heir.place
-    payload = evalsha(TRANSFER, place.keys, owner, heir.owner, milliseconds(ttl))
+    payload = evalsha(TRANSFER, place, owner, heir.owner, milliseconds(ttl))
     request = Call(payload, place.slot, TRANSFER, heir.options.patience, durable=True)
     reply = yield from engine.router.request(request, until)
     if isinstance(reply, Failure):

@@ -13,16 +13,23 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from .calls import evalsha
+from .clock import now
 from .keys import Place
-from .options import EXCLUSIVE, Options
+from .options import EXCLUSIVE, Options, milliseconds
 from .runtime import Bell
-from .scripts import EXTEND
+from .scripts import ACQUIRE, EXTEND, RELEASE
 
 if TYPE_CHECKING:
     from .lease import BaseLease
 
 WAITING, HELD, LOST, ENDED = range(4)
+
+# The three commands that every lock sends. Filling in a template is five times as fast as packing.
+_WORD = b"$%d\r\n%b\r\n"
+_ACQUIRE = ACQUIRE.head(6, 4) + b"%b" + _WORD * 4
+_EXTEND = EXTEND.head(6, 2) + b"%b" + _WORD * 2
+_EXTEND_ONE_KEY = EXTEND.head(1, 2) + _WORD * 3
+_RELEASE = RELEASE.head(6, 2) + b"%b" + _WORD * 2
 
 
 class Hold:
@@ -46,6 +53,26 @@ class Hold:
         self.push: tuple[int, int] | None = None  # the fence and heartbeat of a pushed grant
         self.revoked = 0  # the fence of a grant that was forced away before we had read it
 
-    def extension(self, ttl_ms: bytes) -> bytes:
-        keys = self.place.keys
-        return evalsha(EXTEND, keys[:1] if self.mode == EXCLUSIVE else keys, self.owner, ttl_ms)
+    def acquisition(self, heartbeat: bytes) -> bytes:
+        owner, mode, ttl = self.owner, self.mode, self.options.ttl_ms
+        return _ACQUIRE % (
+            self.place.keys,
+            len(owner),
+            owner,
+            len(mode),
+            mode,
+            len(ttl),
+            ttl,
+            len(heartbeat),
+            heartbeat,
+        )
+
+    def extension(self, ttl: bytes) -> bytes:
+        owner, place = self.owner, self.place
+        if self.mode == EXCLUSIVE:
+            return _EXTEND_ONE_KEY % (len(place.key), place.key, len(owner), owner, len(ttl), ttl)
+        return _EXTEND % (place.keys, len(owner), owner, len(ttl), ttl)
+
+    def release(self) -> bytes:
+        rest = milliseconds(max(0, self.rests_until - now())) if self.rests_until else b"0"
+        return _RELEASE % (self.place.keys, len(self.owner), self.owner, len(rest), rest)

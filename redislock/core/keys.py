@@ -9,12 +9,16 @@ from typing import NamedTuple
 SLOTS = 16384
 LONGEST_NAME = 1024
 MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
+_KEYS = b"$%d\r\n%b\r\n$%d\r\n%bfence\r\n" + b"".join(
+    b"$%d\r\n%b" + kind + b":%b\r\n" for kind in (b"queue", b"lapses", b"waiters", b"sharers")
+)
 
 
 class Place(NamedTuple):
     name: str
     slot: int
-    keys: tuple[bytes, ...]  # in the order of lua/v1/prelude.lua
+    key: bytes
+    keys: bytes  # all six, in the order of lua/v1/prelude.lua, packed once for every call
 
 
 def slot_of(key: bytes) -> int:
@@ -61,15 +65,16 @@ class Keyspace:
         key = self.prefix + encoded
         slot = slot_of(key)
         stem = self.stem(slot)
-        keys = (
-            key,
-            stem + b"fence",
-            stem + b"queue:" + encoded,
-            stem + b"lapses:" + encoded,
-            stem + b"waiters:" + encoded,
-            stem + b"sharers:" + encoded,
-        )
-        return tuple.__new__(Place, (name, slot, keys))  # a third of the cost of Place(...)
+        size = len(stem) + len(encoded)
+        keys = _KEYS % (
+            len(key), key,
+            len(stem) + 5, stem,
+            size + 6, stem, encoded,
+            size + 7, stem, encoded,
+            size + 8, stem, encoded,
+            size + 8, stem, encoded,
+        )  # fmt: skip
+        return tuple.__new__(Place, (name, slot, key, keys))  # a third of the cost of Place(...)
 
     def stem(self, slot: int) -> bytes:
         """The start of every companion key, and shard channel, in a slot."""

@@ -25,18 +25,22 @@ class Listener:
         self.audience = node.topology.audience
         self.address = POLL  # "<via> <channel>": how a script reaches this client's waiters
         self.dormant = True  # not wanted so far, or given up while nobody needed it
-        self._wire: Wire | None = None
+        self.wire: Wire | None = None
         self._retry: Timer | None = None
         self._delay = 0.0
         self._closed = False
         self._has_shard_channels = True
         self._unconfirmed: list[tuple[bytes, bytes]] = []
-        self._outgoing = b""
+        self.queue = b""
         self._heard_at = 0.0
+
+    def wake(self) -> None:
+        if self.dormant:
+            self.start()
 
     def start(self) -> None:
         self.dormant = False
-        if self._closed or self._wire:
+        if self._closed or self.wire:
             return
         topology = self.node.topology
         self._unconfirmed = [(b"SUBSCRIBE", channel) for channel in self.audience.channels]
@@ -44,22 +48,31 @@ class Listener:
         if slot is not None and self._has_shard_channels:
             # PUBLISH would cross the whole cluster bus. Any slot of this node keeps a push local.
             self._unconfirmed.append((b"SSUBSCRIBE", self.audience.shard_channel(slot)))
-        self._outgoing = b"".join(map(pack, self._unconfirmed))
+        self.queue = b"".join(map(pack, self._unconfirmed))
         self._heard_at = now()
-        self._wire = self.node.runtime.connect(self.node.endpoint, self, listens=True)
+        self.wire = self.node.runtime.connect(self.node.endpoint, self, listens=True)
+
+    def expect(self, alone: bool) -> Wire | None:
+        """A push is awaited. Returns the wire if its only awaiter may read it."""
+        if self.address is POLL or not self.wire:
+            return None
+        if alone:
+            return self.wire
+        self.wire.flush()
+        return None
 
     def connected(self) -> None:
-        assert self._wire
-        self._wire.flush()
+        assert self.wire
+        self.wire.flush()
 
     def take(self) -> tuple[bytes, int]:
-        outgoing, self._outgoing = self._outgoing, b""
+        outgoing, self.queue = self.queue, b""
         return outgoing, 0
 
     def received(self, replies: Sequence[Any]) -> None:
-        self._heard_at, wire = now(), self._wire
+        self._heard_at, wire = now(), self.wire
         for reply in replies:
-            if self._wire is not wire:
+            if self.wire is not wire:
                 return
             if isinstance(reply, Failure):
                 self._refused(reply)
@@ -98,7 +111,7 @@ class Listener:
             self.audience.recheck(self.node)
 
     def restart(self) -> None:
-        if self._wire is None:
+        if self.wire is None:
             return
         self._disconnect()
         self._retry = self.node.runtime.call_at(now() + self._delay, self._resume)
@@ -112,7 +125,7 @@ class Listener:
     def check(self) -> None:
         """Called every second. A connection that only receives cannot tell silence from a dead link."""
         quiet = now() - self._heard_at
-        if not self._wire or not self.audience.needs_pushes:
+        if not self.wire or not self.audience.needs_pushes:
             self._heard_at = max(self._heard_at, now() - QUIET_TOO_LONG)
         elif quiet > QUIET_TOO_LONG + 2:
             self.restart()
@@ -128,7 +141,7 @@ class Listener:
             self.audience.recheck(self.node)
 
     def _disconnect(self) -> None:
-        wire, self._wire, self.address = self._wire, None, POLL
+        wire, self.wire, self.address = self.wire, None, POLL
         if wire:
             wire.close()
             self.audience.deafened()

@@ -9,8 +9,7 @@ from .calls import Call, Failure, evalsha
 from .clock import now
 from .holds import Hold
 from .keys import Place
-from .options import milliseconds
-from .runtime import Bell, Steps, log
+from .runtime import Bell, Steps, log, sleep
 from .scripts import RELEASE
 from .watchdog import GONE
 
@@ -30,7 +29,21 @@ def release(engine: Engine, lease: BaseLease) -> Steps[None]:
         raise LockLost(lease._loss)
     holds = let_go(engine, lease)
     engine.counts.released += 1
-    missing = yield from give_back(engine, holds)
+    engine.chores += 1
+    try:
+        if len(holds) == 1:
+            hold = holds[0]
+            call = Call(hold.release(), hold.place.slot, RELEASE, hold.options.patience)
+            reply = yield from engine.router.request(call, 0)
+            if reply == 1:
+                hold.settled = True
+                return
+            replies, resent = [reply], call.resent
+        else:
+            replies, resent = yield from _send(engine, holds, 0)
+        missing = _conclude(engine, holds, replies, resent)
+    finally:
+        engine.chores -= 1
     if missing:
         lease._lose(missing, GONE)
         raise LockLost(lease._loss)
@@ -52,19 +65,17 @@ def let_go(engine: Engine, lease: BaseLease) -> list[Hold]:
     return holds
 
 
-def give_back(engine: Engine, holds: list[Hold]) -> Steps[Hold | None]:
-    """Returns a hold that was gone before its time, if any. In an outage it carries on in the background."""
-    engine.chores += 1
-    try:
-        if len(holds) == 1:
-            hold = holds[0]
-            call = Call(_command(hold), hold.place.slot, RELEASE, hold.options.patience)
-            replies = [(yield from engine.router.request(call, 0))]
-            resent = call.resent
-        else:
-            replies, resent = yield from _send(engine, holds, 0)
-    finally:
-        _chore_ended(engine)
+def roll_back(engine: Engine, holds: list[Hold]) -> Steps[None]:
+    """Gives back the holds of an attempt that goes on without them."""
+    replies, _ = yield from _send(engine, holds, 0)
+    if failed := [hold for hold, reply in zip(holds, replies, strict=True) if type(reply) is Failure]:
+        engine.runtime.spawn(undo(engine, failed))
+    for reply in replies:
+        _deliver(engine, reply)
+
+
+def _conclude(engine: Engine, holds: list[Hold], replies: list[Any], resent: bool) -> Hold | None:
+    """Returns a hold that was gone before its time, if any. What failed carries on in the background."""
     missing, failure = None, None
     for hold, reply in zip(holds, replies, strict=True):
         if type(reply) is Failure:
@@ -105,36 +116,24 @@ def undo(engine: Engine, holds: list[Hold], done: Bell | None = None) -> Steps[N
             if not isinstance(reply, Failure):
                 _settle(engine, hold, reply)
     finally:
-        _chore_ended(engine)
+        engine.chores -= 1
         if done:
             done.ring()
 
 
 def return_unwanted(engine: Engine, place: Place, owner: bytes) -> Steps[None]:
-    call = Call(evalsha(RELEASE, place.keys, owner, 0), place.slot, RELEASE)
+    call = Call(evalsha(RELEASE, place, owner, 0), place.slot, RELEASE)
     _deliver(engine, (yield from engine.router.request(call, 0)))
 
 
 def await_chores(engine: Engine) -> Steps[None]:
     deadline = now() + GRACE
     while engine.chores and now() < deadline:
-        engine.chores_done = Bell()
-        yield engine.chores_done.until(deadline)
-
-
-def _chore_ended(engine: Engine) -> None:
-    engine.chores -= 1
-    if engine.closed and not engine.chores:
-        engine.runtime.call_at(0, engine.chores_done.ring)
-
-
-def _command(hold: Hold) -> bytes:
-    rest = milliseconds(max(0, hold.rests_until - now())) if hold.rests_until else b"0"
-    return evalsha(RELEASE, hold.place.keys, hold.owner, rest)
+        yield sleep(0.001)
 
 
 def _send(engine: Engine, holds: list[Hold], until: float) -> Steps[tuple[list[Any], bool]]:
-    commands = [(hold.place.slot, _command(hold)) for hold in holds]
+    commands = [(hold.place.slot, hold.release()) for hold in holds]
     return engine.router.request_all(RELEASE, commands, until, holds[0].options.patience if holds else 0)
 
 

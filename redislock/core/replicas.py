@@ -84,7 +84,7 @@ class Replicas:
         informed = self.wanted is None and self._has_info
         # With neither to send, WAIT 0 stands in: it never blocks.
         waited = can_wait or not informed
-        demand = max(self.demand, not informed) if can_wait else 0
+        demand = max(self.demand, 0 if informed else 1) if can_wait else 0
         payload = pack((b"WAIT", demand, self.WAIT_MS)) * waited + _INFO * informed
         check = Call(payload, count=waited + informed).to(self.node)
         check.reply = []

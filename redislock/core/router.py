@@ -33,7 +33,7 @@ class Router:
         kind = SentinelTopology if target.sentinels else Topology
         self.topology = kind(runtime, target, replicas, audience)
         self.topologies = [self.topology]
-        self.has_worked = False  # until then, a failure is more likely a mistake than an outage
+        self.has_worked = False
 
     def request(self, call: Call, until: float, once: bool = False) -> Steps[Any]:
         """The call's reply, or the Failure that stood at `until`. With `once`, it never runs twice."""
@@ -72,8 +72,9 @@ class Router:
             # A connection that was closed while idle fails at its next use, so that gets one free retry.
             if failures == 1 and node and failure.code == DOWN:
                 continue
-            patient = self.has_worked or failure.code in (UNCONFIRMED, "TRYAGAIN")
-            if not patient or now() >= until:
+            # A client that has never had an answer, or only a replica's, more likely has the wrong address.
+            misdirected = failure.code == "READONLY" and not topology.can_move
+            if now() >= until or not (self.has_worked or (topology.has_answered and not misdirected)):
                 return failure
             pause = min(0.01 * 2 ** min(failures, 6), call.patience / 4) * random.uniform(0.5, 1)
             yield sleep(min(pause, until - now()))
@@ -178,9 +179,12 @@ class Router:
             if node and node.replicas.waits and (node.waiting_link.queue or node.waiting_link.flight):
                 yield Call(pack((b"PING",)), durable=True).to(node)
 
+    def place(self) -> str:
+        return str(self.topology.target)
+
     def unavailable(self, doing: str, failure: Failure, script: Script | None = None) -> LockUnavailable:
         cause, advice = failure.message.rstrip("."), _ADVICE.get(failure.code)
         if script and failure.unsupported and (command := script.command_behind(cause)):
             cause, advice = f"{command} was refused: {cause}", _ADVICE["NOPERM"]
-        message = f"cannot {doing} on {self.topology.target}: {cause}"
+        message = f"cannot {doing} on {self.place()}: {cause}"
         return LockUnavailable(f"{message}; {advice}" if advice else message)

@@ -15,7 +15,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .calls import Call, Failure
@@ -32,14 +32,15 @@ CALLBACK_THREADS = 4
 class Bell:
     """Wakes one operation. A ring before the wait is not lost."""
 
-    __slots__ = ("deadline", "rung", "waiter")
+    __slots__ = ("deadline", "rung", "source", "waiter")
 
     def __init__(self) -> None:
         self.rung = False
         self.waiter: Callable[[], object] | None = None
 
-    def until(self, deadline: float = math.inf) -> Bell:
-        self.deadline = deadline
+    def until(self, deadline: float = math.inf, source: Wire | None = None) -> Bell:
+        """`source` is where the news will come from, if no other caller expects anything from there."""
+        self.deadline, self.source = deadline, source
         return self
 
     def ring(self) -> None:
@@ -67,6 +68,10 @@ class Wire(Protocol):
 
 class Peer(Protocol):
     """The core end of a wire."""
+
+    @property
+    def queue(self) -> Sized:
+        """What waits to be sent."""
 
     def connected(self) -> None: ...
     def take(self) -> tuple[bytes, int]:

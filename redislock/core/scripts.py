@@ -15,6 +15,16 @@ class Script:
         self.source = b"".join((_FOLDER / f"{file}.lua").read_bytes() for file in ("prelude", *files))
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
+    def head(self, keys: int, arguments: int) -> bytes:
+        """A packed EVALSHA, up to its first key."""
+        count = b"%d" % keys
+        return b"*%d\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n$%d\r\n%b\r\n" % (
+            3 + keys + arguments,
+            self.sha,
+            len(count),
+            count,
+        )
+
     def with_source(self, payload: bytes) -> bytes:
         """The same packed commands with the first as EVAL, which loads the script for the rest."""
         by_hash = b"$7\r\nEVALSHA\r\n$40\r\n" + self.sha
@@ -28,10 +38,10 @@ class Script:
         return command[1].decode() if command else None
 
 
-ACQUIRE = Script("queue", "acquire")
-RELEASE = Script("queue", "release")
-EXTEND = Script("extend")
-TRANSFER = Script("queue", "transfer")
-CALL = Script("call")
-FORCE_RELEASE = Script("queue", "force_release")
-INSPECT = Script("inspect")
+ACQUIRE = Script("acquire_free", "holders", "queue", "acquire")
+RELEASE = Script("release_alone", "holders", "queue", "release")
+EXTEND = Script("holders", "extend")
+TRANSFER = Script("holders", "queue", "transfer")
+CALL = Script("holders", "call")
+FORCE_RELEASE = Script("holders", "queue", "force_release")
+INSPECT = Script("holders", "inspect")

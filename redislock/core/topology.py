@@ -41,13 +41,18 @@ class Topology:
         self.primary: Node | None = None  # serves every slot, unless this is a cluster
         self.slots: list[Node | None] = []
         self.nodes: dict[str, Node] = {}
-        self.has_connected = False
+        self.has_connected = self.has_answered = False
         self.closed = False
         self._discoverers: list[Bell] | None = None
         self._discovered_at = 0.0
         self._failure: Failure | None = None
         self._suspect: Node | None = None
         self._logged: set[str] = set()
+
+    @property
+    def can_move(self) -> bool:
+        """Whether someone can tell us of a new primary."""
+        return bool(self.slots or self.target.sentinels)
 
     def node_for(self, slot: int) -> Node | None:
         return self.primary or (self.slots[slot] if self.slots else None)
@@ -80,7 +85,7 @@ class Topology:
 
     def suspect(self, node: Node) -> None:
         """This node has failed us: find out, in the background, whether its work has moved."""
-        if self.slots or self.target.sentinels:
+        if self.can_move:
             self._suspect = node
             self._start_discovery()
 
@@ -111,7 +116,7 @@ class Topology:
 
     def confirm_primary(self, node: Node) -> Steps[bool]:
         """Asks others whether this node still leads. A plain address has nobody to ask."""
-        if self.slots or self.target.sentinels:
+        if self.can_move:
             self._suspect = node
             if (yield from self.discover()):
                 return False
@@ -125,6 +130,7 @@ class Topology:
         answer = next((call for call in answers if type(call.reply) is list), answers[0])
         if self.closed:
             return CLOSED
+        self.has_answered |= not isinstance(answer.reply, Failure) or answer.reply.code.isupper()
         if not isinstance(answer.reply, Failure):
             return self._use_slots(answer.reply, answer.node)
         if not answer.reply.unsupported or self.slots:
@@ -183,6 +189,7 @@ class SentinelTopology(Topology):
         views = [answer for answer in answers if not isinstance(answer, Failure)]
         if self.closed or not views:
             return CLOSED if self.closed else next(a for a in answers if isinstance(a, Failure))
+        self.has_answered = True
         epoch, state, replicas, sentinel = max(views, key=lambda view: view[0])
         if any(view[0] == epoch and b"failover_in_progress" in view[1][b"flags"] for view in views):
             return Failure(DOWN, "Sentinel is failing over")

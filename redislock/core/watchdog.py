@@ -69,7 +69,9 @@ class Watchdog:
         for hold in holds:
             self.forget(hold)
             by_node[node_for(hold.place.slot)].append(hold)
-        for group in by_node.values():
+        for node, group in by_node.items():
+            if node:
+                node.listener.wake()  # after a failover this is a node that we have not heard from
             for start in range(0, len(group), BATCH):
                 self.engine.runtime.spawn(self._renew(group[start : start + BATCH]))
 

@@ -15,7 +15,7 @@ from ..core.lease import BaseLease
 from ..core.options import Duration, LeaseOptions, timeout_seconds
 from ..core.records import LockInfo
 from ..core.runtime import Steps
-from ..errors import LockLost, LockTimeout
+from ..errors import LockError, LockLost, LockTimeout
 from .runtime import ThreadRuntime
 
 T = TypeVar("T")
@@ -87,12 +87,18 @@ class Lock(BaseLock):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        lease: Any = blocks.leave(self._open, self._places, None).lease
+        lease: Any = None
         try:
+            lease = blocks.leave(self._open, self._places, None).lease
             lease.release()
         except LockLost:
             if kind is None:
                 raise
+        except BaseException as interruption:
+            if not isinstance(interruption, LockError):
+                lease = lease or blocks.leave_after_signal(self._open)
+                lease._abandon()
+            raise
 
     def _acquire(self, timeout: float, block: bool = False, may_fail: bool = False) -> Lease:
         engine = self._client._engine()

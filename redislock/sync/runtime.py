@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from ..core.calls import DOWN, Call, Failure
 from ..core.clock import now
-from ..core.link import Link
 from ..core.runtime import Bell, Peer, Runtime, Steps
 from ..core.settings import Endpoint
 from .wire import SocketWire
@@ -58,59 +57,61 @@ class ThreadRuntime(Runtime):
             self._alarm.wait(wakes_at - now())
 
     def run(self, steps: Steps[T]) -> T:
-        """Runs an operation in the calling thread, so that Ctrl-C lands in no other caller's."""
+        """Runs an operation in the calling thread, so that Ctrl-C lands in no other caller's.
+
+        The thread borrows a connection that nobody else is using, to spare the trip through another thread.
+        """
         mutex = self.mutex
-        wire: Any = None  # one that this thread has borrowed
-        link: Link | None = None  # one whose state this thread is changing
+        wire: Any = None
+        peer: Any = None  # the end of the connection that this thread is using or changing
         awaited: Call | Bell | None = None
         replies: list[Any] | Failure = []
         try:
             while True:
                 with mutex:
-                    if link:
-                        wire.deliver(replies)
-                        if wire.open:
-                            wire.idle = True
-                            if link.queue:
-                                wire.flush()
-                        link = None
-                    elif type(awaited) is Bell:
-                        awaited.rung, awaited.waiter = False, None
-                    try:
-                        awaited = next(steps)
-                    except StopIteration as end:
-                        result: T = end.value
-                        return result
-                    if type(awaited) is Call and not awaited.pending:
-                        link = awaited.node.link_for(awaited)
+                    if peer:
+                        wire.give_back(replies)
+                        peer = None
+                    if type(awaited) is not Bell or awaited.rung or now() >= awaited.deadline:
+                        if type(awaited) is Bell:
+                            awaited.rung, awaited.waiter = False, None
+                        try:
+                            awaited = next(steps)
+                        except StopIteration as end:
+                            result: T = end.value
+                            return result
+                    if isinstance(awaited, Bell):
+                        if awaited.rung:
+                            continue
+                        wire, awaited.source = awaited.source, None
+                        peer = wire and wire.borrow()
+                    elif not awaited.pending:
+                        peer = link = awaited.node.link_for(awaited)
                         wire = link.wire
-                        if wire and wire.idle:
-                            # Nobody else is using the connection: spare the trip through its thread.
-                            wire.idle = False
+                        if wire and wire.borrow():
                             link.enqueue(awaited)
                             payload, owed = link.take()
                         else:
                             link.submit(awaited)
-                            link = None
-                    elif type(awaited) is Bell and awaited.rung:
-                        continue
-                    if not link:
+                            peer = None
+                    if not peer:
                         gate = threading.Lock()
                         gate.acquire()
                         awaited.waiter = gate.release
-                if link:
-                    replies = wire.exchange(payload, owed)
-                elif isinstance(awaited, Call):
-                    gate.acquire()
+                if isinstance(awaited, Call):
+                    if peer:
+                        replies = wire.exchange(payload, owed)
+                    else:
+                        gate.acquire()
+                elif peer:
+                    replies = wire.listen(awaited.deadline - now())
                 else:
-                    while not gate.acquire(timeout=max(0, min(awaited.deadline - now(), LONGEST_SLEEP))):
-                        if now() >= awaited.deadline:
-                            break
+                    gate.acquire(timeout=max(0, min(awaited.deadline - now(), LONGEST_SLEEP)))
         except BaseException:
             with mutex:
                 if awaited:
                     awaited.waiter = None
                 steps.close()
-                if link:
-                    link.failed(Failure(DOWN, "the connection's user was interrupted"))
+                if peer:
+                    peer.failed(Failure(DOWN, "the connection's user was interrupted"))
             raise

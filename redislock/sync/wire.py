@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import socket
 import threading
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from ..core.settings import Endpoint
 if TYPE_CHECKING:
     from .runtime import ThreadRuntime
 
+LOAN = 0.02  # twice this is the longest that a push can lie unread
+CAN_LEND = hasattr(select, "poll")
 _HUNG_UP = "the server closed the connection"
 _INCOMPLETE = object()
 
@@ -26,10 +29,12 @@ class SocketWire:
     def __init__(self, runtime: ThreadRuntime, endpoint: Endpoint, peer: Peer, listens: bool) -> None:
         self.runtime, self.peer = runtime, peer
         self.idle = False  # connected, and free for a caller to use itself
+        self.wanted = False  # a waiter would read this subscriber itself, which spares a thread switch
         self.connection: Any = None
         self.open = True
         self._work = threading.Lock()  # released to set the thread going
         self._work.acquire()
+        self._buffer: Any = bytearray(65536)
         self._reader = hiredis.Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
         name = f"redislock-{'listener' if listens else 'link'}"
         threading.Thread(target=self._serve, args=(endpoint, listens), name=name, daemon=True).start()
@@ -38,6 +43,20 @@ class SocketWire:
         if self.idle:
             self.idle = False
             self._work.release()
+
+    def borrow(self) -> Peer | None:
+        self.wanted = CAN_LEND
+        if not self.idle:
+            return None
+        self.idle = False
+        return self.peer
+
+    def give_back(self, replies: list[Any] | Failure) -> None:
+        self.deliver(replies)
+        self.idle = self.open
+        if not replies or self.peer.queue:
+            self.wanted = False
+            self.flush()
 
     def close(self) -> None:
         if not self.open:
@@ -57,15 +76,19 @@ class SocketWire:
             if payload:
                 self._socket.sendall(payload)
             while len(replies) < owed:
-                data = self._socket.recv(65536)
-                if not data:
+                size = self._socket.recv_into(self._buffer)
+                if not size:
                     return Failure(DOWN, _HUNG_UP)
-                reader.feed(data)
+                reader.feed(self._buffer, 0, size)
                 while (reply := reader.gets()) is not _INCOMPLETE:
                     replies.append(reply)
         except (OSError, hiredis.HiredisError) as error:
             return Failure.from_connection(error)
         return replies
+
+    def listen(self, seconds: float) -> list[Any] | Failure:
+        """What is pushed within that time. Call it without the mutex."""
+        return self.exchange(b"", 1) if self._readable.poll(max(0, min(seconds, LOAN)) * 1000) else []
 
     def deliver(self, replies: list[Any] | Failure) -> None:
         if not self.open:
@@ -96,6 +119,9 @@ class SocketWire:
     def _take_over(self) -> None:
         self._socket = self.connection._sock
         self._socket.settimeout(None)  # a timeout costs a poll before every call; the link keeps time
+        if CAN_LEND:
+            self._readable = select.poll()
+            self._readable.register(self._socket, select.POLLIN)
 
     def _pump(self, listens: bool) -> None:
         replies = None
@@ -106,9 +132,18 @@ class SocketWire:
                 if not self.open:
                     return
                 payload, owed = self.peer.take()
-                self.idle = resting = not payload and not listens
+                self.idle = resting = not payload and (self.wanted or not listens)
             if resting:
                 replies = None
-                self._work.acquire()
+                self._rest(listens)
             else:
                 replies = self.exchange(payload, owed or 1)
+
+    def _rest(self, listens: bool) -> None:
+        """A subscriber is left to callers only while they keep coming back for it."""
+        self.wanted = False
+        while not self._work.acquire(timeout=LOAN if listens else -1):
+            with self.runtime.mutex:
+                if not self.wanted:
+                    self.flush()
+                self.wanted = False

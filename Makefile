@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
+
+.PHONY: test demo lint bench chaos matrix server
+
+test: .venv/dev server
+	$(BIN)/pytest -n 4 $(ARGS)
+
+demo: .venv/base
+	$(BIN)/redislock demo
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	sh scripts/lint-lua.sh
+
+bench: .venv/dev server
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/dev server
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+matrix:
+	sh scripts/matrix.sh $(ARGS)
+
+server:
+	@sh scripts/install-server.sh
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[testing]'
+	@touch $@
+
+.venv/dev: .venv/base
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@

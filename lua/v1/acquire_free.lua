@@ -1,0 +1,8 @@
+-- The start of acquire.lua: nobody holds the lock and nobody waits for it.
+-- It stands before the other files because Lua spends time on every function that it passes.
+
+if redis.call('EXISTS', LOCK, LAPSES) == 0 then
+  local fence = next_fence()
+  redis.call('SET', LOCK, record(ARGV[2], fence, ARGV[1]), 'NX', 'PX', ARGV[3])
+  return fence
+end

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Lints each script as Redis gets it, joined to its preludes, so that an undefined name shows.
+set -eu
+rm -rf build/lua && mkdir -p build/lua
+.venv/bin/python -c '
+from pathlib import Path
+from redislock.core.scripts import Script
+import redislock.core.scripts as locks
+for script in vars(locks).values():
+    if isinstance(script, Script):
+        Path("build/lua", script.name + ".lua").write_bytes(script.source)
+'
+# No script uses all of a prelude, hence 211 (unused). 4xx: a function's argument may share a script's name for it.
+luacheck --quiet --std lua51 --read-globals redis KEYS ARGV --max-line-length 120 --ignore 211 431 -- build/lua
