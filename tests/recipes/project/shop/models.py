@@ -1,0 +1,15 @@
+from django.db import models, transaction
+
+from redislock import current_lease
+
+from . import record, work
+
+
+class Product(models.Model):
+    sku = models.TextField(primary_key=True)
+    stock = models.IntegerField()
+
+    def save(self):
+        work()
+        super().save()
+        transaction.on_commit(lambda: record("commits", locked=bool(current_lease())))
