@@ -1,0 +1,52 @@
+"""One primary, asked directly over the client's own connection to it."""
+
+import itertools
+import secrets
+from functools import cached_property
+from typing import Any
+
+from ...core.calls import Failure, Word
+from ...core.node import Node
+from ...core.topology import ask
+from ...sync import Client
+
+
+class Primary:
+    def __init__(self, client: Client, node: Node) -> None:
+        self.client, self.node = client, node
+
+    def __str__(self) -> str:
+        return str(self.node.endpoint)
+
+    def ask(self, *command: Word) -> Any:
+        """The reply, or None if the server refuses the command. Raises if the server cannot be used."""
+        reply = self.client._run(ask(self.node, *command)).reply
+        if not isinstance(reply, Failure):
+            return reply
+        if reply.unsupported:
+            return None
+        raise self.client._engine().router.unavailable(f"run {command[0]!s}", reply)
+
+    @cached_property
+    def info(self) -> dict[str, str]:
+        """Empty if INFO is refused."""
+        lines = (self.ask("INFO") or b"").decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def setting(self, name: str) -> str | None:
+        reply = self.ask("CONFIG", "GET", name)
+        return reply[1].decode() if reply else None
+
+    def unused_name(self) -> str:
+        """Of a lock that would live on this primary."""
+        stem = f"redislock-doctor:{secrets.token_hex(8)}"
+        return next(name for number in itertools.count() if self.serves(name := f"{stem}:{number}"))
+
+    def serves(self, name: str) -> bool:
+        return self.node.topology.node_for(self.client._keyspace.place(name).slot) is self.node
+
+
+def primaries_of(client: Client) -> list[Primary]:
+    """Those that can hold locks: a hash tag in the prefix puts all of them on one shard."""
+    primaries = [Primary(client, node) for _, node in client._run(client._engine().router.primaries())]
+    return [each for each in primaries if b"{" not in client._keyspace.prefix or each.serves("any")]

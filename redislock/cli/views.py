@@ -1,0 +1,112 @@
+"""Locks as text and as JSON."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import orjson
+from rich.cells import cell_len
+
+from ..core.records import Holder, LockInfo, Waiter
+from ..sync import Client
+from .text import counted, printable, span
+
+HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL")
+BATCH = 1000
+BATCH_SECONDS = 0.25
+WIDEST_PADDING = 48  # one long name must not push every other row off the screen
+LONGEST_VALUE = 200
+_RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # controls that JSON need not escape
+
+
+def look_up(client: Client, name: str) -> LockInfo:
+    return client.inspect(name) or LockInfo(name, (), ())
+
+
+def to_json(value: object) -> str:
+    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(value).decode())
+
+
+def json_lines(infos: Iterable[LockInfo]) -> Iterator[str]:
+    return ("\n".join(map(to_json, batch)) for batch in _batches(infos))
+
+
+def who(party: Holder | Waiter) -> str:
+    if party.host is None:
+        return "(another library)"
+    kind = "min-hold" if party.token.startswith("rest:") else party.mode
+    return printable(f"{party.host}:{party.pid}" + ("" if kind == "exclusive" else f" ({kind})"))
+
+
+def row(info: LockInfo, holder: Holder | None) -> tuple[str, ...]:
+    """The cells under HEADINGS. A lock has no holder for a moment after one has expired."""
+    name, queue = printable(info.name), str(len(info.waiters))
+    if holder is None:
+        return name, "-", "-", "-", queue, ""
+    left = "never" if holder.remaining is None else span(holder.remaining)
+    return name, who(holder), span(holder.held_for), left, queue, printable(holder.label or "")
+
+
+def table(infos: Iterable[LockInfo], in_order: bool = False) -> Iterator[str]:
+    """A row for each holder, some lines at a time as the locks arrive.
+
+    Unless they come `in_order` each batch is sorted, so a short listing is tidy and a long one streams.
+    """
+    rows: list[Sequence[str]] = [HEADINGS]
+    name_width = holder_width = 0
+    for batch in _batches(infos):
+        if not in_order:
+            batch.sort(key=lambda info: info.name)
+        rows += [row(info, holder) for info in batch for holder in info.holders or (None,)]
+        name_width = max(name_width, _width(each[0] for each in rows))
+        holder_width = max(holder_width, _width(each[1] for each in rows))
+        yield "\n".join(
+            f"{_pad(name, name_width)}  {_pad(holder, holder_width)}  "
+            f"{age:>6}  {left:>6}  {queue:>5}  {label}".rstrip()
+            for name, holder, age, left, queue, label in rows
+        )
+        rows = []
+
+
+def _width(cells: Iterable[str]) -> int:
+    return min(max(map(cell_len, cells)), WIDEST_PADDING)
+
+
+def _pad(cell: str, width: int) -> str:
+    return cell + " " * (width - cell_len(cell))
+
+
+def _batches(infos: Iterable[LockInfo]) -> Iterator[list[LockInfo]]:
+    source = iter(infos)
+    for first in source:
+        batch, due = [first], time.monotonic() + BATCH_SECONDS
+        for info in source:
+            batch.append(info)
+            if len(batch) == BATCH or time.monotonic() > due:
+                break
+        yield batch
+
+
+def details(info: LockInfo) -> str:
+    state = "held" if info.holders else "free"
+    if len(info.holders) > 1:
+        state += f" by {len(info.holders):,}"
+    lines = [f"{printable(info.name)} is {state}"]
+    for holder in info.holders:
+        _, identity, age, left, _, label = row(info, holder)
+        token = holder.token[:LONGEST_VALUE] + "..." * (len(holder.token) > LONGEST_VALUE)
+        facts = {
+            "holder": identity,
+            "label": label,
+            "age": holder.held_for is not None and age,
+            "left": "it never expires" if holder.remaining is None else left,
+            "fence": holder.fence,
+            "token": printable(token),
+        }
+        lines += ["", *(f"  {title:<7} {fact}" for title, fact in facts.items() if fact)]
+    if info.waiters:
+        lines += ["", f"{counted(len(info.waiters), 'waiter')}, in order:"]
+    for place, waiter in enumerate(info.waiters, 1):
+        label = printable(waiter.label or "")
+        lines.append(f"{place:>3}. {who(waiter)}  for {span(waiter.waiting_for)}  {label}".rstrip())
+    return "\n".join(lines)
