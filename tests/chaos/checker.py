@@ -1,0 +1,140 @@
+"""Judges a recorded history. Nothing here talks to a server."""
+
+import bisect
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from .history import BROKEN, CACHE_READ, CACHE_WRITE
+from .workload import STYLES
+
+
+@dataclass
+class Excuses:
+    """The acknowledged writes that the schedule really destroyed. A failover is never among them."""
+
+    forced: dict = field(default_factory=dict)  # (name, fence): when the force-release was sent
+    wipes: list = field(default_factory=list)  # (when the kill was sent, the server's last possible fence)
+
+    def was_forced(self, lease, by):
+        return self.forced.get((lease.name, lease.fence), by + 1) <= by
+
+    def was_wiped(self, lease, by):
+        return any(when <= by and lease.fence <= fence for when, fence in self.wipes)
+
+    def was_hidden(self, lease, newer):
+        """Whether Redis could not know of `lease` when it granted `newer`."""
+        wiped_between = any(lease.fence <= fence < newer.fence for _, fence in self.wipes)
+        return wiped_between or (lease.fence < newer.fence and self.was_forced(lease, newer.start))
+
+
+@dataclass
+class Verdict:
+    violations: defaultdict = field(default_factory=lambda: defaultdict(list))  # examples, by check
+    excused: Counter = field(default_factory=Counter)
+
+    def fail(self, check, example):
+        self.violations[check].append(example)
+
+
+def check_history(verdict, leases, cache_uses, excuses):
+    for of_name in _by_name(leases):
+        _check_exclusion(verdict, of_name, excuses)
+        _check_fences(verdict, [lease for lease in of_name if lease.fence], excuses)
+    _check_promises(verdict, leases, excuses)
+    for of_row in _by_name(cache_uses):
+        _check_freshness(verdict, of_row)
+
+
+def _by_name(entries):
+    groups = defaultdict(list)
+    for entry in sorted(entries, key=attrgetter("start")):
+        groups[entry.name].append(entry)
+    return groups.values()
+
+
+def _room(lease):
+    return STYLES[lease.style][2]
+
+
+def _crowding(leases):
+    """What is wrong with these being held together, if anything."""
+    if len(leases) <= min(map(_room, leases)):
+        return None
+    styles = {lease.style for lease in leases}
+    if styles == {"semaphore"}:
+        return "over the limit"
+    return "writer beside reader" if "reader" in styles else "two holders"
+
+
+def _check_exclusion(verdict, leases, excuses):
+    held = []
+    for lease in leases:
+        held = [*(other for other in held if other.until > lease.start), lease]
+        if len(held) > 1 and _crowding(held):
+            known = [each for each in held if not any(excuses.was_hidden(each, other) for other in held)]
+            if problem := _crowding(known):
+                verdict.fail(problem, known)
+            else:
+                verdict.excused["overlaps"] += 1
+
+
+class _Highest:
+    """Finds the entry with the highest fence among those that began before a moment."""
+
+    def __init__(self, entries):
+        self._starts = [entry.start for entry in entries]
+        self._best = list(itertools.accumulate(entries, lambda a, b: b if b.fence > a.fence else a))
+
+    def before(self, moment):
+        count = bisect.bisect_left(self._starts, moment)
+        return self._best[count - 1] if count else None
+
+
+def _check_fences(verdict, leases, excuses):
+    everyone, writers = _Highest(leases), _Highest([lease for lease in leases if _room(lease) == 1])
+    fences = Counter(lease.fence for lease in leases)
+    for lease in leases:
+        # Sharers may read their grants in any order, so one is judged only against those before it asked.
+        rivals = everyone if _room(lease) == 1 else writers
+        for earlier in filter(None, (everyone.before(lease.asked), rivals.before(lease.start))):
+            read_late = earlier.start >= lease.asked and excuses.was_hidden(lease, earlier)
+            if earlier.fence > lease.fence and not read_late:
+                verdict.fail("fence did not rise", [earlier, lease])
+                break
+        if fences[lease.fence] > 1:
+            verdict.fail("fence given twice", lease)
+
+
+def _check_promises(verdict, leases, excuses):
+    """A key that vanishes under its holder is a fault even if nobody happened to take its place."""
+    broken = defaultdict(list)
+    for lease in leases:
+        if lease.state == BROKEN:
+            broken[lease.actor, lease.asked].append(lease)  # all the names of one lock_all
+    for parts in broken.values():
+        if any(excuses.was_forced(part, part.noted) or excuses.was_wiped(part, part.noted) for part in parts):
+            verdict.excused["early losses"] += 1
+        else:
+            verdict.fail("lease lost early", parts)
+
+
+def _check_freshness(verdict, uses):
+    writes = _Highest([use for use in uses if use.style == CACHE_WRITE])
+    for use in uses:
+        if use.style == CACHE_READ and (write := writes.before(use.asked)) and use.fence < write.fence:
+            verdict.fail("stale read", [write, use])
+
+
+def check_counters(verdict, counters):
+    for name, (value, writes) in counters.items():
+        if value != writes:
+            verdict.fail("update lost", f"{name} is {value} after {writes} increments")
+
+
+def check_call_log(verdict, name, fences):
+    """Each lease appends its fence once, with `lease.call`."""
+    for earlier, later in itertools.pairwise(fences):
+        if later <= earlier:
+            verdict.fail("call landed late or twice", f"{name}: {later} after {earlier}")

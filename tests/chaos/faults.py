@@ -1,0 +1,247 @@
+"""The faults. Each takes the run and a seeded `Random`, does its harm, and heals it before it returns.
+
+The sleeps here are how long a fault lasts.
+"""
+
+import contextlib
+import os
+import signal
+import time
+
+from redislock import Client, LockUnavailable
+from redislock.core import scripts
+from redislock.core.replicas import FAILOVER_PAUSE
+
+from ..support.deployments import connect
+from .history import HOLDING, WAITING
+from .workload import SLOW, TTL, names_of
+
+
+@contextlib.contextmanager
+def frozen(*processes):
+    for process in processes:
+        os.kill(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process.pid, signal.SIGCONT)
+
+
+def a_while(random):
+    """Either side of a ttl: a lease should outlive the one, and be lost in the other."""
+    return random.choice([random.uniform(0.1, 0.5), random.uniform(1.1, 1.5)]) * TTL
+
+
+# Workers
+
+
+def _freeze_one(run, random, state):
+    """A stopped worker, whose history shows that it was stopped in this state."""
+
+    def attempt():
+        worker = random.choice(run.fleet.workers)
+        worker.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        run.history.catch_up()
+        for actor, pace in worker.actors.items():
+            latest = run.history.latest_by_actor.get(actor)
+            if pace == SLOW.label and latest and latest.state == state:
+                return worker
+        return worker.send_signal(signal.SIGCONT)
+
+    return run.expect(attempt, f"a worker that is {state}")
+
+
+def _kill(run, random, state):
+    worker = _freeze_one(run, random, state)
+    run.fleet.kill(worker)
+    run.fleet.start(worker.seat)
+
+
+def _stop(run, random, state, duration):
+    worker = _freeze_one(run, random, state)
+    time.sleep(duration)
+    worker.send_signal(signal.SIGCONT)
+
+
+def kill_holder(run, random):
+    _kill(run, random, HOLDING)
+
+
+def kill_waiter(run, random):
+    _kill(run, random, WAITING)
+
+
+def stop_holder(run, random):
+    _stop(run, random, HOLDING, random.uniform(1.2, 1.8) * TTL)
+
+
+def stop_waiter(run, random):
+    _stop(run, random, WAITING, a_while(random))
+
+
+def force_release(run, random):
+    def attempt():
+        name = random.choice(names_of(SLOW, run.styles))
+        with contextlib.suppress(LockUnavailable):
+            for holder in info.holders if (info := client.inspect(name)) else ():
+                sent = time.monotonic()
+                run.excuses.forced[name, holder.fence] = sent  # it stands if the outcome is unknown
+                if client.force_release(name, holder.token):
+                    return True
+                del run.excuses.forced[name, holder.fence]
+        return False
+
+    with Client(run.scenario.urls()[0]) as client:
+        run.expect(attempt, "a holder to force out")
+
+
+# The network
+
+
+def _some_proxies(run, random):
+    proxies = run.scenario.proxies
+    return random.sample(proxies, random.randint(1, len(proxies)))
+
+
+def drop_replies(run, random):
+    proxies = _some_proxies(run, random)
+    for _ in range(20):
+        script = random.choice([scripts.ACQUIRE, scripts.RELEASE, scripts.EXTEND, scripts.CALL])
+        for proxy in proxies:
+            proxy.lose_reply_to(script.sha)
+        time.sleep(0.03)
+    for proxy in proxies:
+        proxy.lose_reply_to(None)
+
+
+def delay_replies(run, random):
+    proxies = _some_proxies(run, random)
+    for proxy in proxies:
+        proxy.delay = random.uniform(0.02, 0.4) * TTL
+    time.sleep(TTL)
+    for proxy in proxies:
+        proxy.delay = 0
+
+
+def silence_link(run, random):
+    """What was kept back arrives afterwards, late."""
+    proxies = _some_proxies(run, random)
+    ways = random.choice([(), (), ("requests",), ("replies",), ("pushes",)])
+    for proxy in proxies:
+        proxy.hold(*ways)
+    time.sleep(a_while(random))
+    for proxy in proxies:
+        proxy.resume()
+
+
+def cut_connections(run, random):
+    kinds = random.choice([["normal"], ["pubsub"], ["normal", "pubsub"]])
+    for server in run.scenario.primaries():
+        for kind in kinds:
+            connect(server).client_kill_filter(_type=kind)
+
+
+# Servers
+
+
+def flush_scripts(run, _random):
+    for server in run.scenario.primaries():
+        connect(server).script_flush()
+
+
+def stop_server(run, random):
+    with frozen(random.choice(run.scenario.primaries())):
+        time.sleep(a_while(random))
+
+
+def restart_empty(run, random):
+    (server,) = run.scenario.primaries()
+    run.check_call_logs()  # they are about to be lost
+    sent = time.monotonic()
+    server.kill()
+    run.excuses.wipes.append((sent, time.time_ns() // 1000))
+    time.sleep(random.choice([0, 0.2]))
+    server.start()
+
+
+def stop_replica(run, random):
+    with frozen(*run.scenario.deployment.replicas):
+        time.sleep(a_while(random))
+
+
+def restart_replica(run, random):
+    (replica,) = run.scenario.deployment.replicas
+    replica.kill()
+    time.sleep(random.choice([0, FAILOVER_PAUSE + 0.5]))
+    replica.start()
+
+
+def restart_minority(run, random):
+    """They stay down for a ttl, as Redlock demands of a node that has forgotten its locks."""
+    servers = random.sample(run.scenario.primaries(), random.randint(1, 2))
+    for server in servers:
+        server.kill()
+    time.sleep(TTL)
+    for server in servers:
+        server.start()
+
+
+def migrate_slot(run, random):
+    key = f"lock:{random.choice(run.names)}"
+    with run.scenario.deployment.migrating(key) as move_keys:
+        time.sleep(a_while(random) / 2)
+        move_keys()
+        time.sleep(a_while(random) / 2)
+
+
+# Failovers
+
+# More than the sockets to a stopped replica can buffer, so that what follows never leaves the primary.
+_CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KEYS[1])"
+
+
+def _shard(run, random):
+    name = random.choice(names_of(run.scenario.paces[-1], run.styles))
+    return name, *run.scenario.shard_of(name)
+
+
+def failover_by_crash(run, random):
+    """The replica is behind when the primary dies, so every write that it has not acknowledged is lost."""
+    name, primary, replica = _shard(run, random)
+    with frozen(replica):
+        connect(primary).eval(_CLOG, 1, f"clog:{name}")
+        time.sleep(0.3)
+        primary.kill()
+    run.await_promotion(replica)
+    run.scenario.restart_as_replica(primary, replica)
+
+
+def failover_by_freeze(run, random):
+    """The old primary wakes up believing that it still leads, with requests in its sockets."""
+    _, primary, replica = _shard(run, random)
+    with frozen(primary):
+        run.await_promotion(replica)
+    time.sleep(0.5)
+
+
+def failover_by_command(run, random):
+    """A new worker finds the new primary while the others are still connected to the old one."""
+    _, _, replica = _shard(run, random)
+    force = random.random() < 0.5
+    run.await_promotion(replica, urge=lambda: run.scenario.command_failover(replica, force))
+    promoted, leaver = time.monotonic(), random.choice(run.fleet.workers)
+    newcomer = run.fleet.start(leaver.seat)
+    run.await_grants(newcomer.actors, promoted)
+    time.sleep(max(TTL, promoted + FAILOVER_PAUSE + 0.5 - time.monotonic()))
+    run.scenario.settle()
+    leaver.wind_down()
+    run.expect(leaver.is_idle, f"{leaver.label} to finish")
+    run.fleet.kill(leaver)
+
+
+OF_WORKERS = (kill_holder, kill_waiter, stop_holder, stop_waiter)
+OF_LINKS = (drop_replies, delay_replies, silence_link)
+OF_ANY_SERVER = (cut_connections, flush_scripts)
+FAILOVERS = (failover_by_crash, failover_by_freeze, failover_by_command)

@@ -1,0 +1,217 @@
+"""One scenario from start to verdict: faults one after another, with progress demanded after each."""
+
+import contextlib
+import itertools
+import shutil
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+
+import redis
+
+from redislock.testing import Server
+
+from ..support.deployments import connect, leftovers
+from . import checker
+from .database import Database
+from .faults import FAILOVERS
+from .fleet import Fleet
+from .history import History
+from .scenarios import SCENARIOS
+from .workload import call_log, names_of
+
+PATIENCE = 30.0  # for anything that must happen; far above the longest ttl, for the sake of a busy machine
+URGE_EVERY = 5.0  # Redis Cluster gives up a commanded failover after this long
+
+
+@dataclass
+class Plan:
+    """A run goes once through its faults, and on until it has reached every minimum."""
+
+    scenario: str
+    seed: int = 1
+    only: tuple = ()  # the names of the faults to use; by default all that the scenario has
+    library: str = "redislock"
+    replicas: int | str = "auto"
+    think: float = 0.0
+    duration: float = 0.0
+    grants: int = 0
+    faults: int = 0
+    failovers: int = 0
+    time_limit: float = 1200.0
+
+    @property
+    def deck(self):
+        return [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
+
+    def schedule(self):
+        """Each fault with its own source of chance, so that no timing can change the next one."""
+        for lap in itertools.count():
+            order = Random(f"{self.seed} {self.scenario} {lap}")
+            for fault in order.sample(self.deck, len(self.deck)):
+                yield fault, Random(order.random())
+
+
+@dataclass
+class Outcome:
+    verdict: checker.Verdict = field(default_factory=checker.Verdict)
+    faults: Counter = field(default_factory=Counter)
+    grants: Counter = field(default_factory=Counter)  # by style
+    figures: Counter = field(default_factory=Counter)
+    seconds: float = 0.0
+    slowest_recovery: float = 0.0
+    kept: Path | None = None  # the history of a run that failed
+
+    @property
+    def failovers(self):
+        return sum(self.faults[fault.__name__] for fault in FAILOVERS)
+
+
+class Stuck(Exception):
+    pass
+
+
+def run(plan, say=lambda _line: None):
+    folder, began = Path(tempfile.mkdtemp(prefix="redislock-chaos-")), time.monotonic()
+    with contextlib.ExitStack() as stack:
+        scenario = stack.enter_context(SCENARIOS[plan.scenario]())
+        server = stack.enter_context(Server("--appendonly", "no"))
+        current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say)))
+        outcome = current.perform()
+    outcome.seconds = time.monotonic() - began
+    if outcome.verdict.violations:
+        outcome.kept = folder
+    else:
+        shutil.rmtree(folder)
+    return outcome
+
+
+class Run:
+    def __init__(self, plan, scenario, database_url, folder, say):
+        self.plan, self.scenario, self.say = plan, scenario, say
+        self.styles = scenario.styles if plan.library == "redislock" else ("exclusive", "fenced")
+        self.names = [name for pace in scenario.paces for name in names_of(pace, self.styles)]
+        self.database, self.history = Database(database_url), History(folder)
+        self.outcome, self.excuses = Outcome(), checker.Excuses()
+        self.verdict = self.outcome.verdict
+        orders = {key: getattr(plan, key) for key in ("seed", "library", "replicas", "think")}
+        self.fleet = Fleet(
+            scenario, dict(orders, folder=str(folder), database=database_url, styles=self.styles)
+        )
+
+    def close(self):
+        self.fleet.close()
+        self.database.close()
+
+    def perform(self):
+        self.fleet.fill()
+        try:
+            self._inflict_faults()
+            self._wind_down()
+        except Stuck as stuck:
+            self.verdict.fail("no progress", str(stuck))
+        for complaint in self.fleet.complaints():
+            self.verdict.fail("error in a worker", complaint)
+        self.fleet.close()
+        self._judge()
+        return self.outcome
+
+    def _inflict_faults(self):
+        plan, outcome, began = self.plan, self.outcome, time.monotonic()
+        self._recover()
+        for fault, random in plan.schedule():
+            elapsed = time.monotonic() - began
+            if (
+                outcome.faults.total() >= max(plan.faults, len(plan.deck))
+                and outcome.failovers >= plan.failovers
+                and len(self.history.leases) >= plan.grants
+                and elapsed >= plan.duration
+            ):
+                return
+            if elapsed > plan.time_limit:
+                raise Stuck("the minimum counts were not reached within the time limit")
+            self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
+            fault(self, random)
+            outcome.faults[fault.__name__] += 1
+            outcome.slowest_recovery = max(outcome.slowest_recovery, self._recover())
+            time.sleep(random.uniform(0, 0.2) + bool(plan.grants))  # a long run needs calm, for its grants
+
+    def _recover(self):
+        """Returns how long it took until every actor had been served, and every name granted."""
+        healed = time.monotonic()
+        self.scenario.settle()
+        actors = [actor for worker in self.fleet.workers for actor in worker.actors]
+        self.await_grants([*actors, *self.names], healed)
+        return time.monotonic() - healed
+
+    def _wind_down(self):
+        for worker in self.fleet.workers:
+            worker.wind_down()
+        self.expect(lambda: all(worker.is_idle() for worker in self.fleet.workers), "the workers to finish")
+        self.check_call_logs()
+        longest_ttl = max(pace.ttl for pace in self.scenario.paces)
+        try:
+            self.expect(lambda: not self._leftovers(), "no keys", within=2 * longest_ttl + 5)
+        except Stuck:
+            self.verdict.fail("left behind", self._leftovers())
+
+    def _leftovers(self):
+        logs = {call_log(name).encode() for name in self.names}
+        return [
+            key for each in self.scenario.primaries() for key in leftovers(connect(each)) if key not in logs
+        ]
+
+    def _judge(self):
+        history, figures, counters = self.history, self.outcome.figures, self.database.counters()
+        history.catch_up()
+        checker.check_history(self.verdict, history.leases, history.cache_uses, self.excuses)
+        checker.check_counters(self.verdict, counters)
+        self.outcome.grants.update(lease.style for lease in history.leases)
+        figures.update(f"leases {lease.state}" for lease in history.leases)
+        figures.update(f"{use.style}s" for use in history.cache_uses)
+        figures["fenced writes"] = sum(writes for _, writes in counters.values())
+        figures["stale fences refused"] = self.database.refused()
+
+    # What faults use.
+
+    def expect(self, condition, what, within=PATIENCE):
+        deadline = time.monotonic() + within
+        while True:
+            with contextlib.suppress(redis.RedisError):
+                if value := condition():
+                    return value
+            if time.monotonic() > deadline:
+                raise Stuck(f"waited {within:g} s for {what() if callable(what) else what}")
+            time.sleep(0.03)
+
+    def await_grants(self, actors_and_names, since):
+        def starved():
+            self.history.catch_up()
+            return [each for each in actors_and_names if self.history.served_at.get(each, 0) < since]
+
+        self.expect(lambda: not starved(), lambda: f"a grant for {starved()} after {since:.3f}")
+
+    def await_promotion(self, replica, urge=lambda: None):
+        urged = 0.0
+
+        def promoted():
+            nonlocal urged
+            if self.scenario.has_promoted(replica):
+                return True
+            if time.monotonic() > urged + URGE_EVERY:
+                urge()
+                urged = time.monotonic()
+            return False
+
+        self.expect(promoted, "a failover", within=2 * PATIENCE)
+
+    def check_call_logs(self):
+        for server in self.scenario.primaries():
+            db = connect(server)
+            for key in db.scan_iter(call_log("*")):
+                fences = [int(fence) for fence in db.lrange(key, 0, -1)]
+                checker.check_call_log(self.verdict, key.decode(), fences)
+                self.outcome.figures["guarded calls"] += len(fences)
