@@ -1,6 +1,7 @@
 """Locks as text and as JSON."""
 
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,7 +15,6 @@ from .text import counted, printable, span
 HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL")
 BATCH = 1000
 BATCH_SECONDS = 0.25
-WIDEST_PADDING = 48  # one long name must not push every other row off the screen
 LONGEST_VALUE = 200
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # controls that JSON need not escape
 
@@ -54,22 +54,20 @@ def table(infos: Iterable[LockInfo], in_order: bool = False) -> Iterator[str]:
     """
     rows: list[Sequence[str]] = [HEADINGS]
     name_width = holder_width = 0
+    # A cell is never cut, but one long name must not push every other row off the screen.
+    widest = shutil.get_terminal_size(fallback=(160, 0)).columns * 3 // 10
     for batch in _batches(infos):
         if not in_order:
             batch.sort(key=lambda info: info.name)
         rows += [row(info, holder) for info in batch for holder in info.holders or (None,)]
-        name_width = max(name_width, _width(each[0] for each in rows))
-        holder_width = max(holder_width, _width(each[1] for each in rows))
+        name_width = max(name_width, min(widest, max(cell_len(each[0]) for each in rows)))
+        holder_width = max(holder_width, min(widest, max(cell_len(each[1]) for each in rows)))
         yield "\n".join(
             f"{_pad(name, name_width)}  {_pad(holder, holder_width)}  "
             f"{age:>6}  {left:>6}  {queue:>5}  {label}".rstrip()
             for name, holder, age, left, queue, label in rows
         )
         rows = []
-
-
-def _width(cells: Iterable[str]) -> int:
-    return min(max(map(cell_len, cells)), WIDEST_PADDING)
 
 
 def _pad(cell: str, width: int) -> str:

@@ -23,8 +23,6 @@ def trial(primary: Primary) -> Iterator[Finding]:
         with client.lock(name, ttl=TTL, timeout=0) as lease:
             lease.extend(TTL)
             pushes = _pushes(primary)
-            with contextlib.suppress(LockTimeout):
-                client.lock(name, ttl=TTL).acquire(timeout=0.02)  # joins the queue, and leaves it
         _hand_over(client, name)
         _share(client, name)
     except LockError as error:
@@ -40,6 +38,8 @@ def _hand_over(client: Client, name: str) -> None:
     lock = client.lock(name, ttl=TTL, timeout=PATIENCE)
     with ThreadPoolExecutor(1) as thread:
         with lock:
+            with contextlib.suppress(LockTimeout):
+                thread.submit(lock.acquire, 0.02).result()  # joins the queue, and leaves it
             waiter = thread.submit(lock.acquire)
             _soon(lambda: waiter.done() or views.look_up(client, name).waiters)
         waiter.result().release()
