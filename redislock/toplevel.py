@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from types import EllipsisType
 from typing import Any, Literal, Unpack
 
@@ -108,13 +109,15 @@ class AnyLock:
         return await self._async_lock().try_acquire()
 
     def __enter__(self) -> Lease:
-        return self._sync_lock().__enter__()
+        bound = self._sync_lock()
+        return bound._acquire(bound._options.timeout, sys._getframe(1))
 
     def __exit__(self, *exception: Any) -> None:
         self._sync.__exit__(*exception)
 
     async def __aenter__(self) -> AsyncLease:
-        return await self._async_lock().__aenter__()
+        bound = self._async_lock()
+        return await bound._acquire(bound._options.timeout, sys._getframe(1))
 
     async def __aexit__(self, *exception: Any) -> None:
         await self._async.__aexit__(*exception)

@@ -5,8 +5,8 @@ rm -rf build/lua && mkdir -p build/lua
 .venv/bin/python -c '
 from pathlib import Path
 from redislock.core.scripts import Script
-import redislock.core.scripts as locks
-for script in vars(locks).values():
+import redislock.cache.scripts as cache, redislock.core.scripts as locks
+for script in (vars(locks) | vars(cache)).values():
     if isinstance(script, Script):
         Path("build/lua", script.name + ".lua").write_bytes(script.source)
 '

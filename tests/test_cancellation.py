@@ -129,7 +129,7 @@ async def test_a_loss_cancels_the_body_and_leaves_the_task_uncancelled(world, cl
     async def on_lost(_lease):
         told.set()
 
-    with pytest.raises(LockLost, match="force-released|gone"):
+    with pytest.raises(LockLost, match=r"force-released|gone"):
         async with client.lock("a", on_lost=on_lost):
             forcing = asyncio.create_task(other.force_release("a"))
             await asyncio.Event().wait()

@@ -161,7 +161,7 @@ def test_an_async_client_serves_successive_loops_and_cleans_up_after_each(server
 def test_a_lease_is_lost_when_its_loop_ends(server):
     lease = asyncio.run(redislock.AsyncClient(server.url).lock("a").acquire())
     assert lease.lost
-    with pytest.raises(LockLost, match="closed|loop"):
+    with pytest.raises(LockLost, match=r"closed|loop"):
         asyncio.run(lease.release())
 
 

@@ -65,14 +65,18 @@ async def test_max_hold_ends_the_lease_whatever_extend_asks(world, client, other
 async def test_a_blocked_or_stopped_holder_sees_the_loss_at_its_first_look(world, child, db):
     holder = child("""
         lease = await world.client(url).lock("a", ttl=0.5).acquire()
-        import signal
-        signal.signal(signal.SIGCONT, lambda *_: say(lease.lost))
+        last = time.monotonic()
         say("held")
+        while (moment := time.monotonic()) - last < 0.45:
+            last = moment
+            await world.sleep(0)
+        say(lease.lost)
         await world.sleep(60)
     """)
     holder.line()
     holder.freeze()
     await world.until(lambda: not db.exists("lock:a"))
+    await world.sleep(0.2)
     holder.thaw()
     assert holder.line() == "True"
     await world.sleep(0.3)

@@ -118,6 +118,43 @@ async def test_a_block_may_be_left_in_another_thread_and_context(world, client, 
     assert leftovers(db) == []
 
 
+async def test_a_with_statement_that_moves_between_threads_leaves_its_own_block(world, client):
+    semaphore = client.semaphore("a", 2)
+
+    async def dependency():
+        async with semaphore as lease:
+            yield lease
+
+    def sync_dependency():
+        with real(semaphore) as lease:
+            yield lease
+
+    async def advance(generator):
+        return await anext(generator, None) if world.is_async else next(generator, None)
+
+    requests = [dependency() if world.is_async else sync_dependency() for _ in range(2)]
+    first, second = [await world.spawn(advance(request)) for request in requests]
+    await world.spawn(advance(requests[0]))
+    assert (first.held, second.held) == (False, True)
+    await world.spawn(advance(requests[1]))
+    assert not second.held
+
+
+async def test_a_lease_is_a_block_too(world, client, other, db):
+    async with await client.lock("a").try_acquire() as lease:
+        assert current_lease() is real(lease)
+        with pytest.raises(Deadlock):
+            await client.lock("a").acquire()
+    assert leftovers(db) == []
+    with pytest.raises(LockLost, match="released"):
+        async with lease:
+            pytest.fail("the body ran")
+    with pytest.raises(LockLost):
+        async with await client.lock("a").acquire() as lease:
+            await world.spawn(other.force_release("a"))
+            await world.until(lambda: lease.lost)
+
+
 async def test_an_exit_never_guesses_between_leases(world, client):
     lock = client.semaphore("a", 2)
     leases = await world.gather([lock.__aenter__(), lock.__aenter__()])

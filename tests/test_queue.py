@@ -104,7 +104,7 @@ async def test_killed_waiters_are_passed_over_at_once(world, child, client, othe
     await world.until(lambda: len(db.pubsub_channels()) == 2)
     await lease.release()
     await world.until(waiter.done, 1)
-    assert all(db.pttl(key) > 0 for key in db.keys())
+    assert all(db.pttl(key) > 0 for key in db.scan_iter())
 
 
 async def test_frozen_waiters_together_cost_at_most_twice_their_ttl(world, child, other):

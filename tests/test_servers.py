@@ -129,11 +129,14 @@ async def test_missing_rights_are_noticed_once_and_worked_around(world, server, 
     ] == ([logged] * 2 if logged else [])
 
 
+def documented_acl():
+    page = Path("docs/deployment.md").read_text()
+    return re.search(r"ACL SETUSER redislock on >\S+ (.*?)```", page, re.DOTALL)[1].split()
+
+
 async def test_the_acl_line_in_the_docs_is_enough(world, caplog):
-    page = (Path(__file__).parent.parent / "docs" / "deployment.md").read_text()
-    line = re.search(r"ACL SETUSER redislock on >\S+ (.*?)```", page, re.DOTALL)[1]
     with Replicated() as deployment:
-        url = user_url(deployment.primary, *line.split()) + "/2"
+        url = user_url(deployment.primary, *documented_acl()) + "/2"
         await exercise(world, world.client(url), world.client(url))
         assert "refuses" not in caplog.text
         assert [

@@ -90,10 +90,14 @@ local function nobody()
   return false
 end
 
--- Tells the first waiter that the lock will be free sooner than it was told.
+local function tell_to_look(owner, waiter)
+  push(waiter, string.format('look 0 0 %d ', #owner) .. owner)
+end
+
+-- Tells the first waiter that the lock may be free sooner than it was told.
 local function nudge()
   local owner, waiter = first_waiter(nobody)
   if owner then
-    push(waiter, string.format('look 0 0 %d ', #owner) .. owner)
+    tell_to_look(owner, waiter)
   end
 end

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
-from types import EllipsisType, TracebackType
+from types import EllipsisType, FrameType
 from typing import Any, Self, TypeVar, Unpack
 
 from ..core import admin, blocks, holding, release
 from ..core.acquire import acquire
 from ..core.calls import Word
 from ..core.client import BaseClient, BaseLock
+from ..core.keys import Place
 from ..core.lease import BaseLease
 from ..core.options import Duration, LeaseOptions, timeout_seconds
 from ..core.records import LockInfo
@@ -29,7 +31,10 @@ class AsyncLease(BaseLease):
 
     async def release(self) -> None:
         """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""
-        await self._finish(release.release(self._engine, self))
+        try:
+            await self._finish(release.release(self._engine, self))
+        finally:
+            self._end_trace()
 
     async def extend(self, ttl: Duration) -> None:
         """Makes the lease last at least `ttl` from now, but not past `max_hold`."""
@@ -47,7 +52,22 @@ class AsyncLease(BaseLease):
             if self._ended:
                 await self._abandon()
             raise
+        self._end_trace()
         return ticket
+
+    async def __aenter__(self) -> Self:
+        if self.lost:
+            await self.release()
+        blocks.enter_lease(self, asyncio.current_task())
+        self._arm(asyncio.current_task())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await _leave(self._own_block, self._places, error)
+
+    def _arm(self, task: asyncio.Task[Any] | None) -> None:
+        if task and self._options.cancel_on_lost:
+            self._interrupt = _Interruption(self, task)
 
     def _finish(self, steps: Steps[None]) -> Any:
         runtime: Any = self._engine.runtime
@@ -55,6 +75,7 @@ class AsyncLease(BaseLease):
 
     async def _abandon(self) -> None:
         await self._finish(release.abandon(self._engine, self, cancelled=True))
+        self._end_trace()
 
 
 class _Interruption:
@@ -105,38 +126,53 @@ class AsyncLock(BaseLock):
         return bool(await engine.runtime.run(admin.locked(engine, self._places)))
 
     def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
-        return self._acquire(self._options.timeout, block=True)
+        return self._acquire(self._options.timeout, sys._getframe(1))
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        loop = asyncio.get_running_loop()
-        lease: Any = blocks.leave(self._open, self._places, asyncio.current_task(loop)).lease
-        interruption, lease._interrupt = lease._interrupt, None
-        interrupted = interruption and interruption.fired and interruption.withdraw()
-        ours = interrupted and isinstance(error, asyncio.CancelledError)
-        try:
-            await lease._engine.runtime.run(release.release(lease._engine, lease), True, loop)
-        except LockLost:
-            if kind is None:
-                raise
-        if ours:
-            raise LockLost(lease._loss) from error
+    def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: object
+    ) -> Coroutine[Any, Any, None]:
+        return _leave(self._open, self._places, error)
 
-    async def _acquire(self, timeout: float, block: bool = False, may_fail: bool = False) -> AsyncLease:
+    def _acquire(
+        self, timeout: float, frame: FrameType | None = None, may_fail: bool = False
+    ) -> Coroutine[Any, Any, AsyncLease]:
         engine = self._client._engine()
         task = asyncio.current_task(engine.runtime.loop)
         lease = AsyncLease(engine, self._places, self._options)
-        try:
-            places = blocks.reenter(lease, task, may_fail) if blocks.innermost.get() else self._places
-            await engine.runtime.run_here(acquire(engine, lease, places, timeout))
-        except (Exception, asyncio.CancelledError):
-            await lease._abandon()
+        return _obtain(lease, acquire(engine, lease, timeout, task, may_fail), self._open, task, frame)
+
+
+async def _obtain(
+    lease: AsyncLease, steps: Steps[None], registry: blocks.Registry, task: Any, frame: FrameType | None
+) -> AsyncLease:
+    runtime: Any = lease._engine.runtime
+    try:
+        await runtime.run_here(steps)
+    except (Exception, asyncio.CancelledError):
+        blocks.unregister(registry, lease)
+        await lease._abandon()
+        raise
+    blocks.register(registry, lease, task, frame)
+    if frame:
+        lease._arm(task)
+    return lease
+
+
+async def _leave(registry: blocks.Registry, places: tuple[Place, ...], error: BaseException | None) -> None:
+    loop = asyncio.get_running_loop()
+    lease: Any = blocks.leave(registry, places, asyncio.current_task(loop)).lease
+    interruption, lease._interrupt = lease._interrupt, None
+    interrupted = interruption and interruption.fired and interruption.withdraw()
+    try:
+        await lease._engine.runtime.run(release.release(lease._engine, lease), True, loop)
+    except LockLost:
+        if error is None:
             raise
-        blocks.register(self._open, lease, task, block)
-        if block and task and self._options.cancel_on_lost:
-            lease._interrupt = _Interruption(lease, task)
-        return lease
+    finally:
+        if lease._trace:
+            lease._end_trace()
+    if interrupted and isinstance(error, asyncio.CancelledError):
+        raise LockLost(lease._loss) from error
 
 
 class AsyncClient(BaseClient[AsyncLock]):
@@ -164,12 +200,7 @@ class AsyncClient(BaseClient[AsyncLock]):
         """Takes over a lease that `detach` gave up. A ticket works once."""
         place, checked, mode, owner = self._ticket(ticket, options)
         lease = AsyncLease(self._engine(), (place,), checked)
-        try:
-            await self._run(holding.adopt(lease._engine, lease, place, mode, owner))
-        except (Exception, asyncio.CancelledError):
-            await lease._abandon()
-            raise
-        return lease
+        return await _obtain(lease, holding.adopt(lease._engine, lease, place, mode, owner), {}, None, None)
 
     async def aclose(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""

@@ -84,7 +84,7 @@ class TransportWire(asyncio.BufferedProtocol):
             self._crowded = True
             self.transport.write(payload)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
+    def get_buffer(self, sizehint: int) -> Any:
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..errors import LockError, LockTimeout
-from . import records, release
+from ..errors import LockError, LockTimeout, LockUnavailable
+from . import blocks, records, release
 from .calls import SILENT, Call, Failure
 from .clock import now
 from .holds import HELD, Hold
@@ -21,19 +22,26 @@ if TYPE_CHECKING:
     from .engine import Engine
     from .lease import BaseLease
 
+Refusal = list[Any]  # any reply of lua/v1/acquire.lua but a fence
 TOO_SLOW = Failure(SILENT, "its replies take most of the ttl; use a longer one")
 LONGEST_POLL = 0.25
 
 
-def acquire(engine: Engine, lease: BaseLease, places: tuple[Place, ...], timeout: float) -> Steps[None]:
-    """Adds a hold on each place to the lease. If it raises or is stopped, the caller abandons the lease."""
+def acquire(engine: Engine, lease: BaseLease, timeout: float, task: Any, may_fail: bool) -> Steps[None]:
+    """Gives the lease a hold on each of its places. If this fails, the caller abandons the lease."""
     deadline = now() + timeout
-    if len(places) == 1 and not lease._holds:
-        place = places[0]
-        holder = yield from engine.take(lease, place, deadline)
-    else:
-        place, holder = yield from _take_all(engine, lease, places, deadline)
-    if holder is not None:
+    places = blocks.reenter(lease, task, may_fail) if blocks.innermost.get() else lease._places
+    try:
+        if len(places) == 1 and not lease._holds:
+            place = places[0]
+            refusal = yield from engine.take(lease, place, deadline)
+        else:
+            place, refusal = yield from _take_all(engine, lease, places, deadline)
+    except LockUnavailable:
+        engine.counts.unavailable += 1
+        raise
+    if refusal:
+        holder = busy_holder(place, lease._options.mode, refusal)
         engine.counts.timed_out += 1
         raise LockTimeout(
             f"lock {place.name!r} is {records.describe(holder)}; gave up after {timeout:g} s. "
@@ -47,6 +55,8 @@ def grant(engine: Engine, lease: BaseLease) -> None:
     options = lease._options
     moment = lease._granted_at = now()
     engine.counts.acquired += 1
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("acquired %r", lease)
     if options.min_hold or not options.renew or options.max_hold < math.inf:
         for hold in lease._holds:
             if hold.leases[0] is lease:
@@ -56,9 +66,9 @@ def grant(engine: Engine, lease: BaseLease) -> None:
                 engine.watchdog.watch(hold)
 
 
-def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Steps[bytes | None]:
-    """Waits in line for one name. Returns None once it is held, or at the deadline the holder's record."""
-    hold = engine.new_hold(lease, place)
+def take(engine: Engine, hold: Hold, deadline: float) -> Steps[Refusal | None]:
+    """Waits in line for one name. Returns None once it is held, else the reply that ended the wait."""
+    place = hold.place
     options, router = hold.options, engine.router
     started = asked_at = now()
     beat = late = polls = 0
@@ -69,12 +79,12 @@ def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Ste
         waiting = asked_at < deadline
         beat += 1
         heartbeat = b"%d %b" % (beat, address) if waiting else b""
-        call = Call(hold.acquisition(heartbeat), place.slot, ACQUIRE, options.patience, True)
-        reply = yield from router.request(call, min(deadline, asked_at + options.ttl))
+        call = Call(hold.acquisition(heartbeat), place.slot, hold.script, options.patience, True)
+        reply = yield from router.request(call, min(deadline, asked_at + hold.rides_out()))
         if engine.closed:
             engine.require_open()
         if type(reply) is Failure:
-            raise router.unavailable(f"acquire lock {place.name!r}", reply, ACQUIRE)
+            raise router.unavailable(f"acquire lock {place.name!r}", reply, hold.script)
         call.node.listener.wake()
 
         if type(reply) is int:
@@ -86,10 +96,12 @@ def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Ste
             asked_at = now()
             continue
 
-        holder = busy_holder(hold, reply)
-        if not waiting:
-            hold.settled = not call.resent
-            return holder
+        if not waiting or reply[0] != b"busy":
+            # The script has taken us out of the queue, unless it refused before it got that far.
+            hold.settled = not call.resent and (beat == 1 or reply[0] not in (b"limit", b"newer"))
+            refusal: Refusal = reply
+            return refusal
+        holder = reply[1]
         if not polls:
             engine.counts.waited += 1
         if not warned and asked_at - started > options.ttl:
@@ -110,27 +122,34 @@ def take(engine: Engine, lease: BaseLease, place: Place, deadline: float) -> Ste
 
         # A pushed grant lasts from the heartbeat that it echoes. Any other push only says: ask again.
         push, hold.push = hold.push, None
-        trusted = push and push[1] == beat and options.renew and not call.node.replicas.demanding
+        trusted = (
+            push
+            and push[1] == beat
+            and hold.trusts_pushes
+            and options.renew
+            and not call.node.replicas.demanding
+        )
         if push and trusted and engine.accept(hold, push[0], asked_at):
             return None
         asked_at = now()
 
 
-def busy_holder(hold: Hold, reply: list[bytes]) -> bytes:
-    """The holder's record from a refusal, if waiting can help."""
-    if reply[0] == b"newer":
-        raise records.newer_format(hold.place.name)
-    if reply[0] == b"limit":
+def busy_holder(place: Place, mode: bytes, refusal: Refusal) -> bytes:
+    """The holder's record. Raises if waiting cannot help."""
+    holder: bytes = refusal[1]
+    if refusal[0] == b"newer":
+        raise records.newer_format(place.name)
+    if refusal[0] == b"limit":
         raise LockError(
-            f"lock {hold.place.name!r} is in use as {records.describe_mode(reply[1].split()[1])}, not as "
-            f"{records.describe_mode(hold.mode)}; every caller must name the same limit"
+            f"lock {place.name!r} is in use as {records.describe_mode(holder.split()[1])}, not as "
+            f"{records.describe_mode(mode)}; every caller must name the same limit"
         )
-    return reply[1]
+    return holder
 
 
 def _take_all(
     engine: Engine, lease: BaseLease, places: tuple[Place, ...], deadline: float
-) -> Steps[tuple[Place, bytes | None]]:
+) -> Steps[tuple[Place, Refusal | None]]:
     """Never waits for a name while holding a later one, so two callers cannot wait for each other."""
     reentered, began = len(lease._holds), now()
     taken, window = 0, len(places)
@@ -141,9 +160,8 @@ def _take_all(
             taken, window = taken + got, window * 2 if got == len(wanted) else 1
             continue
         if taken < len(places):
-            holder = yield from engine.take(lease, places[taken], deadline)
-            if holder is not None:
-                return places[taken], holder
+            if refusal := (yield from engine.take(lease, places[taken], deadline)):
+                return places[taken], refusal
             taken, window = taken + 1, 2
             continue
 
@@ -160,7 +178,7 @@ def _take_all(
         lost = next(hold.place for hold in holds if hold.state != HELD)
         yield from _give_up(engine, lease, reentered)
         if now() >= deadline:
-            return lost, b""
+            return lost, [b"busy", b""]
         lease._loss, taken, window, began = None, 0, len(places), now()
 
 
@@ -180,7 +198,7 @@ def _try_together(engine: Engine, lease: BaseLease, places: tuple[Place, ...], d
         elif isinstance(reply, Failure):
             raise router.unavailable(f"acquire lock {hold.place.name!r}", reply, ACQUIRE)
         else:
-            busy_holder(hold, reply)
+            busy_holder(hold.place, hold.mode, reply)
             hold.settled = not resent
     for node in {router.topology.node_for(place.slot) for place in places}:
         if node:

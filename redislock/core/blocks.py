@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from contextvars import ContextVar
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
 from ..errors import Deadlock, LockError
@@ -31,10 +34,11 @@ class Claim:
 class Block(Claim):
     """An open `with` block."""
 
-    __slots__ = ("outer", "registry", "token")
+    __slots__ = ("frame", "outer", "registry", "token")
 
-    def __init__(self, registry: Registry, lease: BaseLease, task: Any) -> None:
+    def __init__(self, registry: Registry, lease: BaseLease, task: Any, frame: FrameType | None) -> None:
         self.lease, self.task, self.thread = lease, task, get_ident()
+        self.frame = frame  # that of the `with` statement
         self.registry: Registry | None = registry  # None once the block has been left
         outer = innermost.get()
         while outer and outer.registry is None:
@@ -56,15 +60,28 @@ class Block(Claim):
         return True
 
 
-def register(registry: Registry, lease: BaseLease, task: Any, block: bool) -> None:
-    if block:
-        Block(registry, lease, task)
+def register(registry: Registry, lease: BaseLease, task: Any, frame: FrameType | None) -> None:
+    if frame:
+        Block(registry, lease, task, frame)
     else:
         lease._registry, registry[lease] = registry, Claim(lease, task)
+    if lease._trace:
+        lease._trace.granted()
+
+
+def enter_lease(lease: BaseLease, task: Any) -> None:
+    """`with lease:`. The block is in a registry of its own, so its exit cannot mistake it."""
+    lease.check()
+    if lease._own_block:
+        raise LockError(f"{lease!r} is already in a `with` block")
+    lease._own_block = {}
+    Block(lease._own_block, lease, task, None)
 
 
 def unregister(registry: Registry, lease: BaseLease) -> None:
-    """For an acquisition that was interrupted at its very end."""
+    """For an acquisition that is raising, perhaps at its very end."""
+    if lease._trace:
+        lease._trace.refused(sys.exception())
     claim = registry.pop(lease, None)
     if isinstance(claim, Block):
         claim.registry = None
@@ -101,10 +118,9 @@ def reenter(lease: BaseLease, task: Any, may_fail: bool) -> tuple[Place, ...]:
                 elif outer._engine is not engine:
                     problem = "is held by an enclosing block through another client; use one client for both"
                 else:
-                    with engine.runtime.mutex:
-                        outer.check()
-                        lease._holds.append(hold)
-                        hold.leases.append(lease)
+                    outer.check()
+                    lease._holds.append(hold)
+                    hold.leases.append(lease)
                     del wanted[hold.place.key]
                     continue
                 if not may_fail:
@@ -123,7 +139,7 @@ def leave(registry: Registry, places: tuple[Place, ...], task: Any) -> Block:
             block = _find_block(registry, places, task)
     else:
         block = _find_block(registry, places, task)
-    block.registry = block.token = None
+    block.registry = block.token = block.frame = None
     del registry[block.lease]
     return block
 
@@ -144,7 +160,12 @@ def _find_block(registry: Registry, places: tuple[Place, ...], task: Any) -> Blo
             return block
         block = block.outer
     # Frameworks may enter a block in one thread and context, and leave it in another.
+    # If it is a generator's `with` statement, the frame is still the same.
     blocks = [claim for claim in list(registry.values()) if isinstance(claim, Block)]
+    by_frame = {block.frame: block for block in blocks}
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame in by_frame:
+            return by_frame[frame]
     if len(blocks) != 1:
         raise LockError(
             f"cannot tell which of {len(blocks)} open blocks on {describe(places)} is being left, because it "

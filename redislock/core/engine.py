@@ -6,9 +6,10 @@ import itertools
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
 
 from ..errors import LockUnavailable
 from . import acquire, admin, release
@@ -63,7 +64,7 @@ class Engine:
         self.scope = " ".join(sorted(target.identity for target in config.targets))
         self.id = secrets.token_hex(10).encode()
         self.channels = [self.keyspace.channel(self.id)]
-        self.followers: dict[bytes, Follower] = {}
+        self.followers: dict[bytes, WeakSet[Follower]] = {}
         self.holds: dict[bytes, Hold] = {}  # WAITING or HELD, by owner
         self.router = self._make_router()
         self.watchdog = Watchdog(self)
@@ -82,8 +83,8 @@ class Engine:
     def require(self, feature: str) -> None:
         """Raises if this kind of client lacks the feature."""
 
-    def take(self, lease: BaseLease, place: Place, deadline: float) -> Steps[bytes | None]:
-        return acquire.take(self, lease, place, deadline)
+    def take(self, lease: BaseLease, place: Place, deadline: float) -> Steps[acquire.Refusal | None]:
+        return acquire.take(self, self.new_hold(lease, place), deadline)
 
     def read(self, places: Sequence[Place]) -> Steps[list[admin.Reading | None]]:
         return admin.read(self.router, places)
@@ -100,10 +101,10 @@ class Engine:
     def new_owner(self, label: bytes) -> bytes:
         return b"%b-%d %b %b" % (self.id, next(self._serial), self._process, label)
 
-    def new_hold(self, lease: BaseLease, place: Place) -> Hold:
+    def new_hold(self, lease: BaseLease, place: Place, kind: Callable[..., Hold] = Hold) -> Hold:
         if self.closed:
             self.require_open()
-        hold = Hold(self.new_owner(lease._options.label), place, lease._options, lease)
+        hold = kind(self.new_owner(lease._options.label), place, lease._options, lease)
         lease._holds.append(hold)
         self.holds[hold.owner] = hold
         return hold
@@ -146,8 +147,9 @@ class Engine:
         return self.keyspace.stem(slot) + self.id
 
     def pushed(self, channel: bytes, message: bytes) -> None:
-        if follower := self.followers.get(channel):
-            follower.pushed(message)
+        if channel in self.followers:
+            for follower in self.followers[channel]:
+                follower.pushed(message)
             return
         try:
             kind, *numbers, rest = message.split(b" ", 4)
@@ -173,8 +175,17 @@ class Engine:
             self.lose(hold, "it was force-released")
 
     def deafened(self) -> None:
-        for follower in self.followers.values():
-            follower.deafened()
+        for followers in self.followers.values():
+            for follower in followers:
+                follower.deafened()
+
+    def follow(self, channel: bytes, follower: Follower) -> None:
+        if channel not in self.followers:
+            self.followers[channel] = WeakSet()
+            self.channels.append(channel)
+            for node in self.router.topology.nodes.values():
+                node.listener.restart()
+        self.followers[channel].add(follower)
 
     def recheck(self, node: Node | None) -> None:
         holds = [hold for hold in self.holds.values() if node is None or self.serves(node, hold)]

@@ -38,6 +38,9 @@ class Hold:
         "push", "renews", "rests_until", "revoked", "settled", "state",
     )  # fmt: skip
 
+    script = ACQUIRE
+    trusts_pushes = True  # a pushed grant needs no second look
+
     def __init__(self, owner: bytes, place: Place, options: Options, lease: BaseLease) -> None:
         self.owner, self.place, self.options, self.mode = owner, place, options, options.mode
         self.leases = [lease]  # more than one when it has been re-entered
@@ -66,6 +69,10 @@ class Hold:
             len(heartbeat),
             heartbeat,
         )
+
+    def rides_out(self) -> float:
+        """The longest outage through which its acquisition keeps trying."""
+        return self.options.ttl
 
     def extension(self, ttl: bytes) -> bytes:
         owner, place = self.owner, self.place

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import LockError, LockLost
 from .clock import now
@@ -21,8 +21,10 @@ class BaseLease:
 
     __slots__ = (
         "__weakref__", "_ended", "_engine", "_granted_at", "_holds", "_interrupt", "_loss",
-        "_options", "_places", "_registry", "_trace",
+        "_options", "_own_block", "_places", "_registry", "_trace",
     )  # fmt: skip
+
+    _observe: ClassVar[Callable[[BaseLease], Any] | None] = None  # set by redislock.telemetry
 
     def __init__(self, engine: Engine, places: tuple[Place, ...], options: Options) -> None:
         self._engine, self._places, self._options = engine, places, options
@@ -32,7 +34,8 @@ class BaseLease:
         self._loss: str | None = None
         self._interrupt: Callable[[], object] | None = None  # cancels the body of an `async with`
         self._registry: dict[Any, Any] | None = None  # where Lock.release() looks for it
-        self._trace: Any = None
+        self._own_block: Any = None
+        self._trace: Any = BaseLease._observe and places and BaseLease._observe(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {describe(self._places)}>"
@@ -100,6 +103,13 @@ class BaseLease:
                 self._interrupt()
             if self._options.on_lost:
                 self._engine.runtime.notify(self._options.on_lost, self)
+            if self._trace:
+                self._engine.runtime.in_thread(self._end_trace)
+
+    def _end_trace(self) -> None:
+        """Never under the mutex: an exporter may block."""
+        if self._trace and self._granted_at:
+            self._trace.ended(self._loss)
 
     def _only_hold(self, method: str) -> Hold:
         self._engine.require(f"{method}()")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LockLost
@@ -29,6 +30,8 @@ def release(engine: Engine, lease: BaseLease) -> Steps[None]:
         raise LockLost(lease._loss)
     holds = let_go(engine, lease)
     engine.counts.released += 1
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("releasing %r", lease)
     engine.chores += 1
     try:
         if len(holds) == 1:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 LOOK_EVERY = 1.0  # for a first replica, on a lone server
 PROBE_EVERY = 60.0  # the same without INFO, where looking takes a WAIT that times out
 FAILOVER_PAUSE = 2.5  # Sentinels tell each other of a failover within 2 s
+FAILING_OVER = Failure(UNCONFIRMED, "a replica has left, so it may be failing over")
 _INFO = pack((b"INFO", b"replication"))
 
 
@@ -33,6 +34,8 @@ class Replicas:
         self.wanted = wanted  # None is "auto"
         self.known = 0
         self._has_info = self._has_wait = True
+        self.missing = False  # a replica has left, and may be the primary by now
+        self.looked_at = 0.0
         self._confirming = False
         self._check_at = 0.0
         self._plan()
@@ -53,7 +56,7 @@ class Replicas:
         self._plan()
 
     def forget(self) -> None:
-        self._check_at = 0.0
+        self._check_at = self.looked_at = 0.0
         self._plan()
 
     def _plan(self) -> None:
@@ -104,14 +107,14 @@ class Replicas:
         if informed and b"role:slave" in replies[-1]:
             return Failure("READONLY", "it is a replica; connect to the primary"), None
 
-        missing = False
         if self.wanted is None and (informed or waited):
             online = replies[-1].count(b"state=online") if informed else acknowledged
             self.known = online if may_lower else max(self.known, online)
-            missing = online < (self.known if informed else self.demand)
+            self.looked_at = now()
+            self.missing = online < (self.known if informed else self.demand)
             self._check_at = now() + (LOOK_EVERY if informed else PROBE_EVERY)
             self._plan()
-            if missing and not self._confirming:
+            if self.missing and not self._confirming:
                 self._confirming = True
                 self.node.runtime.spawn(self._confirm())
 
@@ -120,9 +123,16 @@ class Replicas:
         if acknowledged < self.demand:
             return Failure(UNCONFIRMED, f"{acknowledged} of {self.demand} replicas acknowledged"), None
         # The replica that has left may be the new primary, while another still acknowledges here.
-        return None, Failure(
-            UNCONFIRMED, "a replica has left, so it may be failing over"
-        ) if missing else None
+        return None, FAILING_OVER if self.missing else None
+
+    def look(self) -> Steps[Failure | None]:
+        """For readers, who never WAIT: why this node may no longer be the primary."""
+        if self.wanted is not None or not self._has_info:
+            return None
+        check, _, _ = self._check(can_wait=False)
+        yield check
+        doubt, _ = self._judge(check.reply, waited=False, informed=True)
+        return doubt if doubt and doubt.code != AGAIN else FAILING_OVER if self.missing else None
 
     def _wait_refused(self, failure: Failure) -> Failure | None:
         if "with replica instances" in failure.message:

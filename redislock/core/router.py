@@ -47,7 +47,7 @@ class Router:
                 yield call
                 reply = call.reply
                 if call.doubt and type(reply) is int and reply > 0:
-                    reply = call.doubt
+                    reply, call.resent = call.doubt, True
                 elif type(reply) is not Failure:
                     self.has_worked = True
                     return reply

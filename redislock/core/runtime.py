@@ -238,20 +238,24 @@ class Runtime(ABC):
                 log.exception("a callback raised")
 
 
-def race(runtime: Runtime, runners: Sequence[Steps[T]], enough: Callable[[list[T]], bool]) -> Steps[list[T]]:
-    """Runs operations side by side until their results so far are `enough`, or all have ended.
+def race(
+    runtime: Runtime, runners: Sequence[Steps[T]], enough: Callable[[list[T]], bool], grace: float = 0.0
+) -> Steps[list[T]]:
+    """Runs operations side by side until all have ended, or `grace` after their results are `enough`.
 
     The rest carry on in the background.
     """
     results: list[T] = []
-    bell = Bell()
+    bell, deadline = Bell(), math.inf
 
     def run(steps: Steps[T]) -> Steps[None]:
         results.append((yield from steps))
-        if len(results) == len(runners) or enough(results):
-            bell.ring()
+        bell.ring()
 
     for steps in runners:
         runtime.spawn(run(steps))
-    yield bell.until()
+    while len(results) < len(runners) and now() < deadline:
+        yield bell.until(deadline)
+        if enough(results):
+            deadline = min(deadline, now() + grace)
     return list(results)

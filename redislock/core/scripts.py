@@ -10,9 +10,9 @@ _FOLDER = (_PACKAGE if (_PACKAGE / "lua").is_dir() else _PACKAGE.parent) / "lua"
 
 
 class Script:
-    def __init__(self, *files: str) -> None:
-        self.name = files[-1]
-        self.source = b"".join((_FOLDER / f"{file}.lua").read_bytes() for file in ("prelude", *files))
+    def __init__(self, name: str, files: str) -> None:
+        self.name = name
+        self.source = b"".join((_FOLDER / f"{file}.lua").read_bytes() for file in files.split())
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
     def head(self, keys: int, arguments: int) -> bytes:
@@ -38,10 +38,10 @@ class Script:
         return command[1].decode() if command else None
 
 
-ACQUIRE = Script("acquire_free", "holders", "queue", "acquire")
-RELEASE = Script("release_alone", "holders", "queue", "release")
-EXTEND = Script("holders", "extend")
-TRANSFER = Script("holders", "queue", "transfer")
-CALL = Script("holders", "call")
-FORCE_RELEASE = Script("holders", "queue", "force_release")
-INSPECT = Script("holders", "inspect")
+ACQUIRE = Script("acquire", "prelude acquire_free holders queue acquire")
+RELEASE = Script("release", "prelude release_alone holders queue release")
+EXTEND = Script("extend", "prelude holders extend")
+TRANSFER = Script("transfer", "prelude holders queue transfer")
+CALL = Script("call", "prelude holders call")
+FORCE_RELEASE = Script("force_release", "prelude holders queue force_release")
+INSPECT = Script("inspect", "prelude holders inspect")

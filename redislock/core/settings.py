@@ -11,6 +11,8 @@ from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 import redis
 import redis.asyncio
 
+from .fakes import bridged
+
 CONNECT_TIMEOUT = 2.0  # for each step of connecting; after that the link keeps time
 _NOT_OURS = ("maint", "orig_", "oss_", "retry", "cache", "himport", "connection_pool", "max_connections")
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
@@ -75,7 +77,11 @@ def target_of(source: Any, asynchronous: bool) -> Target:
     pool = source.connection_pool
     if hasattr(pool, "sentinel_manager"):
         return _from_sentinel(pool, library)
-    return Target((_from_pool(pool),))
+    endpoint = _from_pool(pool)
+    if pool.connection_class.__module__.startswith("fakeredis"):
+        settings = {name: endpoint.settings.get(name) for name in ("host", "port", "db", "decode_responses")}
+        endpoint = Endpoint(bridged(endpoint.make_connection(), asynchronous), settings)
+    return Target((endpoint,))
 
 
 def _from_pool(pool: Any) -> Endpoint:

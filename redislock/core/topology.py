@@ -126,7 +126,9 @@ class Topology:
         known = dict.fromkeys([*map(self.node_at, self.target.seeds), *self.nodes.values()])
         others = [node for node in known if node is not self._suspect] or list(known)
         asked = [ask(node, b"CLUSTER", b"SLOTS") for node in random.sample(others, min(3, len(others)))]
-        answers = yield from race(self.runtime, asked, lambda so_far: type(so_far[-1].reply) is list)
+        answers = yield from race(
+            self.runtime, asked, lambda so_far: any(type(c.reply) is list for c in so_far)
+        )
         answer = next((call for call in answers if type(call.reply) is list), answers[0])
         if self.closed:
             return CLOSED
@@ -183,14 +185,17 @@ class SentinelTopology(Topology):
 
     def _read_map(self) -> Steps[Failure | None]:
         sentinels = [self._ask_sentinel(self.node_at(endpoint)) for endpoint in self.target.sentinels]
-        answers = yield from race(
-            self.runtime, sentinels, lambda so_far: sum(type(a) is tuple for a in so_far) > len(sentinels) / 2
-        )
+
+        def has_majority(so_far: list[Any]) -> bool:
+            return sum(not isinstance(answer, Failure) for answer in so_far) > len(sentinels) / 2
+
+        # At first only the Sentinel that leads a failover knows of it, so the slower ones get a moment.
+        answers = yield from race(self.runtime, sentinels, has_majority, grace=0.2)
         views = [answer for answer in answers if not isinstance(answer, Failure)]
         if self.closed or not views:
             return CLOSED if self.closed else next(a for a in answers if isinstance(a, Failure))
         self.has_answered = True
-        epoch, state, replicas, sentinel = max(views, key=lambda view: view[0])
+        epoch, state, replicas, sentinel = max(views, key=lambda view: (view[0], view[2]))
         if any(view[0] == epoch and b"failover_in_progress" in view[1][b"flags"] for view in views):
             return Failure(DOWN, "Sentinel is failing over")
         node = self._announced(state[b"ip"].decode(), int(state[b"port"]), sentinel)
@@ -211,7 +216,8 @@ class SentinelTopology(Topology):
             if isinstance(reply, Failure):
                 return Failure(reply.code, f"Sentinel {node.endpoint}: {reply.message}")
         state = _fields(call.reply[0])
-        alive = sum(_fields(replica)[b"flags"] == b"slave" for replica in call.reply[1])
+        # Not by its flags: a promotion disconnects a replica from the Sentinels for a moment.
+        alive = sum(int(_fields(replica)[b"last-ok-ping-reply"]) < 3000 for replica in call.reply[1])
         return int(state[b"config-epoch"]), state, alive, node
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core import admin, release
-from ..core.acquire import LONGEST_POLL, TOO_SLOW, busy_holder
+from ..core.acquire import LONGEST_POLL, TOO_SLOW, Refusal
 from ..core.calls import Call, Failure
 from ..core.clock import now
 from ..core.engine import Engine
@@ -43,7 +43,7 @@ class QuorumEngine(Engine):
     def revoked(self, hold: Hold, fence: int) -> None:
         self.watchdog.renew([hold])  # one node's word is not enough
 
-    def take(self, lease: BaseLease, place: Place, deadline: float) -> Steps[bytes | None]:
+    def take(self, lease: BaseLease, place: Place, deadline: float) -> Steps[Refusal | None]:
         router, attempts = self.router, 0
         heard_at = now()
         while True:
@@ -63,10 +63,10 @@ class QuorumEngine(Engine):
                 if not router.has_worked or not answers.transient or now() >= gives_up_at:
                     raise router.unavailable(f"acquire lock {place.name!r}", answers, ACQUIRE)
             else:
-                holder = busy_holder(hold, next(answer for answer in answers if type(answer) is list))
+                refusal = next(answer for answer in answers if type(answer) is list)
                 heard_at = now()
-                if heard_at >= deadline:
-                    return holder
+                if heard_at >= deadline or refusal[0] != b"busy":
+                    return refusal
                 self.counts.waited += not attempts
             attempts += 1
             pause = min(0.002 * 1.5 ** min(attempts, 20), LONGEST_POLL / 4) * random.uniform(0.2, 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
-from types import EllipsisType, TracebackType
+from types import EllipsisType, FrameType, TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
 from ..core import admin, blocks, holding, release
@@ -33,6 +34,9 @@ class Lease(BaseLease):
         except BaseException:
             self._abandon()
             raise
+        finally:
+            if self._trace:
+                self._end_trace()
 
     def extend(self, ttl: Duration) -> None:
         """Makes the lease last at least `ttl` from now, but not past `max_hold`."""
@@ -50,10 +54,31 @@ class Lease(BaseLease):
             if self._ended:
                 self._abandon(cancelled=True)
             raise
+        self._end_trace()
         return ticket
+
+    def __enter__(self) -> Self:
+        if self.lost:
+            self.release()
+        blocks.enter_lease(self, None)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_exception: object) -> None:
+        try:
+            blocks.leave(self._own_block, self._places, None)
+        finally:
+            self._leave(kind)
+
+    def _leave(self, raising: type[BaseException] | None) -> None:
+        try:
+            self.release()
+        except LockLost:
+            if not raising:
+                raise
 
     def _abandon(self, cancelled: bool = False) -> None:
         self._engine.runtime.run(release.abandon(self._engine, self, cancelled))
+        self._end_trace()
 
 
 class Lock(BaseLock):
@@ -82,7 +107,7 @@ class Lock(BaseLock):
         return bool(engine.runtime.run(admin.locked(engine, self._places)))
 
     def __enter__(self) -> Lease:
-        return self._acquire(self._options.timeout, block=True)
+        return self._acquire(self._options.timeout, sys._getframe(1))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -90,28 +115,28 @@ class Lock(BaseLock):
         lease: Any = None
         try:
             lease = blocks.leave(self._open, self._places, None).lease
-            lease.release()
-        except LockLost:
-            if kind is None:
-                raise
+            lease._leave(kind)
         except BaseException as interruption:
             if not isinstance(interruption, LockError):
                 lease = lease or blocks.leave_after_signal(self._open)
                 lease._abandon()
             raise
 
-    def _acquire(self, timeout: float, block: bool = False, may_fail: bool = False) -> Lease:
+    def _acquire(self, timeout: float, frame: FrameType | None = None, may_fail: bool = False) -> Lease:
         engine = self._client._engine()
         lease = Lease(engine, self._places, self._options)
-        try:
-            places = blocks.reenter(lease, None, may_fail) if blocks.innermost.get() else self._places
-            engine.runtime.run(acquire(engine, lease, places, timeout))
-            blocks.register(self._open, lease, None, block)
-        except BaseException:
-            blocks.unregister(self._open, lease)
-            lease._abandon(cancelled=True)
-            raise
-        return lease
+        return _obtain(lease, acquire(engine, lease, timeout, None, may_fail), self._open, frame)
+
+
+def _obtain(lease: Lease, steps: Steps[None], registry: blocks.Registry, frame: FrameType | None) -> Lease:
+    try:
+        lease._engine.runtime.run(steps)
+        blocks.register(registry, lease, None, frame)
+    except BaseException:
+        blocks.unregister(registry, lease)
+        lease._abandon(cancelled=True)
+        raise
+    return lease
 
 
 class Client(BaseClient[Lock]):
@@ -138,12 +163,7 @@ class Client(BaseClient[Lock]):
         """Takes over a lease that `Lease.detach` gave up. A ticket works once."""
         place, checked, mode, owner = self._ticket(ticket, options)
         lease = Lease(self._engine(), (place,), checked)
-        try:
-            self._run(holding.adopt(lease._engine, lease, place, mode, owner))
-        except BaseException:
-            lease._abandon(cancelled=True)
-            raise
-        return lease
+        return _obtain(lease, holding.adopt(lease._engine, lease, place, mode, owner), {}, None)
 
     def close(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""

@@ -1,5 +1,6 @@
-"""Help for testing code that takes locks."""
+"""Help for testing code that takes locks. The pytest fixtures are in `plugin`, which pytest loads itself."""
 
+from .faults import make_lost
 from .server import Server
 
-__all__ = ["Server"]
+__all__ = ["Server", "make_lost"]

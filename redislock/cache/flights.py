@@ -1,0 +1,80 @@
+"""Coalescing within one process: one caller leads the load of a key, and the rest follow it."""
+
+from collections import deque
+
+from ..core.clock import now
+from ..core.runtime import Bell, Runtime, Steps
+from ..errors import LockTimeout
+from .store import Found
+
+REFRESH_PAUSE = 0.5  # before this process looks at refreshing the same key again
+
+
+class Flight:
+    def __init__(self) -> None:
+        self.followers: list[Bell] = []
+        self.outcome: Found | Exception | None = None  # None: the leader left, so try again
+        self.turn = Bell()
+        self.has_permit = False
+
+
+class Flights:
+    def __init__(self, runtime: Runtime, max_loads: int) -> None:
+        self._runtime, self._max_loads = runtime, max_loads
+        self._flights: dict[str, Flight] = {}
+        self._permits = max_loads  # for loads that Redis is not guarding
+        self._line: deque[Flight] = deque()
+        self._refreshing: set[str] = set()
+        self._refreshes = 0
+
+    def join(self, key: str, own: Flight, deadline: float) -> Steps[Flight]:
+        """Returns `own` at once if nobody leads; else the leader's flight, once it has landed."""
+        flight = self._flights.setdefault(key, own)
+        if flight is not own:
+            flight.followers.append(bell := Bell())
+            yield bell.until(deadline)
+            if self._flights.get(key) is flight:
+                raise LockTimeout(f"cache key {key!r} is still being loaded by another caller")
+        return flight
+
+    def await_permit(self, key: str, flight: Flight, deadline: float) -> Steps[None]:
+        self._line.append(flight)
+        self._admit()
+        yield flight.turn.until(deadline)
+        if not flight.has_permit:
+            raise LockTimeout(f"cannot load {key!r}: Redis is down, and {self._max_loads} loads are running")
+
+    def _admit(self) -> None:
+        while self._permits and self._line:
+            flight = self._line.popleft()
+            self._permits, flight.has_permit = self._permits - 1, True
+            flight.turn.ring()
+
+    def land(self, key: str, flight: Flight) -> None:
+        with self._runtime.mutex:
+            if self._flights.get(key) is not flight:
+                return
+            del self._flights[key]
+            if flight.has_permit:
+                self._permits += 1
+                self._admit()
+            elif flight in self._line:
+                self._line.remove(flight)
+            for bell in flight.followers:
+                bell.ring()
+
+    def start_refresh(self, key: str) -> bool:
+        with self._runtime.mutex:
+            if key in self._refreshing or self._refreshes >= self._max_loads:
+                return False
+            self._refreshing.add(key)
+            self._refreshes += 1
+            return True
+
+    def end_refresh(self, key: str, done: bool) -> None:
+        with self._runtime.mutex:
+            self._refreshes -= 1
+            if done:
+                self._refreshing.discard(key)
+            else:
+                self._runtime.call_at(now() + REFRESH_PAUSE, lambda: self._refreshing.discard(key))

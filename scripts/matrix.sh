@@ -1,0 +1,28 @@
+#!/bin/sh
+# Runs the suite on each server, with each Python and each redis-py at least twice. Needs micromamba,
+# mamba or conda. Arguments go to pytest; ROWS="server:python:redis-py ..." picks other combinations.
+set -eu
+ROWS=${ROWS:-"redis-server=6.2:3.11:redis==5.3.0 redis-server=7:3.13:redis==5.3.0 redis-server=8:3.13:redis valkey-server:3.11:redis"}
+conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "make matrix needs micromamba, mamba or conda" >&2
+    exit 1
+}
+create() { [ -d "$1" ] || "$conda" create --yes --quiet --prefix "$1" --override-channels -c conda-forge "$2"; }
+
+failed=""
+for row in $ROWS; do
+    server=${row%%:*} client=${row##*:}
+    python=${row#*:} && python=${python%:*}
+    servers="$PWD/.tools/$(echo "$server" | tr -d =)" pythons="$PWD/.tools/python$python"
+    venv="$PWD/.tools/venv$python-$(echo "$client" | tr -d =)"
+    create "$servers" "$server"
+    create "$pythons" "python=$python"
+    [ -d "$venv" ] || "$pythons/bin/python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --upgrade --editable '.[test]' "$client"
+    # Under this name it comes before any other server on PATH.
+    [ -e "$servers/bin/redis-server" ] || ln -s valkey-server "$servers/bin/redis-server"
+    echo "== $("$servers/bin/redis-server" --version | cut -d' ' -f1-3), Python $python," \
+        "redis-py $("$venv/bin/python" -c 'import redis; print(redis.__version__)')"
+    PATH="$venv/bin:$servers/bin:$PATH" "$venv/bin/pytest" -q -n 4 "$@" || failed="$failed $row"
+done
+[ -z "$failed" ] || { echo "Failed:$failed" >&2; exit 1; }

@@ -1,0 +1,188 @@
+"""Cache and database never disagree for longer than a write takes."""
+
+import pytest
+
+from redislock import LockLost, LockUnavailable
+from redislock.cache import store
+
+from ..support.deployments import Sentinel, leftovers, wait_for
+from ..support.world import real
+from ..test_replicas import is_primary
+from .conftest import waiting_processes
+from .test_loading import held_locally
+
+
+async def test_a_slow_load_never_overwrites_an_invalidation(world, caches, cache, db):
+    row = caches.row(held=True)
+    slow = world.spawn(cache.get_or_load("k", row.load, ttl=600))
+    await world.until(lambda: row.loads)
+    row.value = "new"
+    await caches().invalidate("k")
+    late = world.spawn(cache.get_or_load("k", row.load, ttl=600))  # it follows the slow load at first
+    await world.until(lambda: real(cache)._guard().flights._flights["k"].followers)
+    row.held = False
+    assert (await slow, await late) == ("old", "new")
+    assert await cache.get_or_load("k", row.load, ttl=600) == "new" and row.loads == 2
+
+
+async def test_readers_and_other_writers_wait_for_a_write(world, caches, cache, db):
+    row, first, second = caches.row(), caches.row("done", held=True), caches.row()
+    await cache.get_or_load("k", row.load, ttl=600)
+    write = world.spawn(cache.write("k", first.load))
+    await world.until(lambda: first.loads)
+    jobs = [
+        world.spawn(caches().get_or_load("k", row.load, ttl=600)),
+        world.spawn(caches().write("k", second.load)),
+    ]
+    await world.until(lambda: waiting_processes(db) == 2)
+    assert (row.loads, second.loads) == (1, 0)
+    row.value, first.held = "new", False
+    assert [await job for job in (write, *jobs)] == ["done", "new", "old"]
+
+
+@pytest.mark.parametrize("disturbed", [False, True])
+async def test_a_write_with_a_ttl_caches_its_result_unless_invalidated_meanwhile(caches, cache, disturbed):
+    async def writer():
+        if disturbed:
+            await caches().invalidate("k")
+        return "written"
+
+    await cache.write("k", caches.function(writer), ttl=600)
+    assert await cache.get_or_load("k", caches.row("loaded").load, ttl=600) == (
+        "loaded" if disturbed else "written"
+    )
+
+
+async def test_a_writer_that_raises_leaves_no_value(caches, cache, db):
+    await cache.get_or_load("k", caches.row().load, ttl=600)
+    with pytest.raises(KeyError):
+        await cache.write("k", caches.row(KeyError()).load, ttl=600)
+    assert leftovers(db) == []
+
+
+async def test_a_writer_that_dies_midway_leaves_no_stale_value(caches, cache, child):
+    await cache.get_or_load("k", caches.row().load, ttl=600)
+    doomed = child("""
+        from tests.cache.conftest import Caches
+        await Caches(world)(url, lease_ttl=0.5).write("k", lambda: os._exit(3))
+    """)
+    assert doomed.wait() == 3
+    assert await cache.get_or_load("k", caches.row("new").load, ttl=600) == "new"
+
+
+async def test_a_writer_that_lost_its_lock_still_invalidates_and_says_so(caches, cache, db):
+    async def stalled():
+        db.flushall()
+        await caches.world.spawn(caches(prefix="cache:").warm(["k"], caches.function(old_rows), ttl=600))
+
+    async def old_rows(keys):
+        return dict.fromkeys(keys, "old")
+
+    with pytest.raises(LockLost):
+        await cache.write("k", caches.function(stalled), ttl=600)
+    assert leftovers(db) == []
+
+
+async def test_invalidate_and_write_raise_when_redis_is_down(caches, cache, server, monkeypatch):
+    monkeypatch.setattr(store, "RETRY_FOR", 0.1)
+    await cache.invalidate("k")
+    server.kill()
+    writer = caches.row()
+    with pytest.raises(LockUnavailable, match="invalidate"):
+        await cache.invalidate("k")
+    with pytest.raises(LockUnavailable):
+        await cache.write("k", writer.load, timeout=0.1)
+    assert not writer.loads
+
+
+async def test_no_stale_read_from_a_primary_that_has_been_replaced(world, caches):
+    with Sentinel() as deployment:
+        reader, row = caches(deployment.url), caches.row()
+        await reader.get_or_load("k", row.load, ttl=600)
+        deployment.fail_over()
+        wait_for(lambda: is_primary(deployment.replicas[0]) and deployment.leader() is not deployment.primary)
+        row.value = "new"
+        await caches(deployment.url).invalidate("k")
+        assert await reader.get_or_load("k", row.load, ttl=600) == "new"
+
+
+async def test_a_local_hit_asks_no_server_and_gives_each_caller_its_own_copy(world, caches, proxy):
+    cache, row = caches(proxy.url, local_size=10), caches.row({"tags": []})
+    await world.until(lambda: held_locally(cache, "k", row))
+    sent = len(proxy.requests)
+    (await cache.get_or_load("k", row.load, ttl=60))["tags"].append("changed")
+    assert await cache.get_or_load("k", row.load, ttl=60) == {"tags": []}
+    assert len(proxy.requests) == sent
+
+
+@pytest.mark.parametrize("event", ["invalidate", "disconnect"])
+async def test_the_local_tier_is_emptied(world, caches, db, event):
+    cache, row = caches(local_size=10), caches.row()
+    await world.until(lambda: held_locally(cache, "k", row))
+    await caches().invalidate("k") if event == "invalidate" else db.client_kill_filter(_type="pubsub")
+    await world.until(lambda: not real(cache)._guard().local.get("k"), 1)
+
+
+async def test_a_reply_that_an_invalidation_overtook_is_not_kept_locally(world, caches, proxy, db):
+    cache, row = caches(proxy.url, local_size=10), caches.row()
+    await world.until(lambda: held_locally(cache, "warm", row))
+    await caches().get_or_load("k", row.load, ttl=60)
+    local = real(cache)._guard().local
+    db.config_resetstat()
+    proxy.hold("replies")
+    read, generation = world.spawn(cache.get_or_load("k", row.load, ttl=60)), local.generation
+    await world.until(lambda: "cmdstat_pttl" in db.info("commandstats"))
+    await caches().invalidate("k")
+    await world.until(lambda: local.generation > generation)
+    proxy.resume()
+    assert await read == "old" and not local.get("k")
+
+
+async def test_the_local_tier_is_bounded_and_expires(world, caches):
+    cache, row = caches(local_size=3), caches.row()
+    for key in "abcde":
+        await world.until(lambda key=key: held_locally(cache, key, row))
+    assert [key for key in "abcde" if real(cache)._guard().local.get(key)] == ["c", "d", "e"]
+    await cache.get_or_load("brief", row.load, ttl=0.05)
+    await world.sleep(0.06)
+    assert await cache.get_or_load("brief", caches.row("new").load, ttl=1) == "new"
+
+
+async def test_with_redis_down_loads_are_coalesced_and_capped(world, caches, server):
+    cache, rows = caches(max_loads=2), {key: caches.row(key, held=True) for key in "abcde"}
+    await cache.invalidate("warm")
+    server.kill()
+    jobs = [world.spawn(cache.get_or_load(key, row.load, ttl=60)) for key, row in [*rows.items()] * 10]
+    flights = real(cache)._guard().flights._flights
+    await world.until(lambda: sum(len(flight.followers) for flight in list(flights.values())) == 45)
+    await world.until(lambda: sum(row.loads for row in rows.values()) >= 2)
+    assert sum(row.loads for row in rows.values()) == 2
+    assert await cache.get_or_load("f", rows["a"].load, ttl=60, fallback="sorry") == "sorry"
+    for row in rows.values():
+        row.held = False
+    assert [await job for job in jobs] == list("abcde") * 10
+    assert [row.loads for row in rows.values()] == [1] * 5
+    server.start()
+    await world.until(lambda: is_cached(cache, rows["a"]))
+
+
+async def is_cached(cache, row):
+    before = row.loads
+    await cache.get_or_load("a", row.load, ttl=60)
+    return row.loads == before
+
+
+async def test_a_silent_redis_holds_up_one_read_and_not_the_next(caches, proxy):
+    cache, row = caches(proxy.url), caches.row()
+    await cache.invalidate("warm")
+    proxy.hold()
+    assert await cache.get_or_load("k", row.load, ttl=60) == "old"
+    sent = sum(b"value:" in request for request in proxy.requests)
+    assert await cache.get_or_load("k", row.load, ttl=60) == "old"
+    assert sum(b"value:" in request for request in proxy.requests) == sent
+
+
+async def test_a_wrong_password_is_raised_and_not_hidden(caches, db):
+    db.config_set("requirepass", "x")
+    with pytest.raises(LockUnavailable, match=r"(?i)auth"):
+        await caches().get_or_load("k", caches.row().load, ttl=60)
