@@ -4,7 +4,7 @@ import contextlib
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import Pool
 from typing import Any
@@ -31,7 +31,9 @@ def demo() -> int:
         click.echo(
             f"\n{SELLERS} processes sell {STOCK} units. Each reads the stock, and writes it back less one."
         )
-        with _processes.Pool(SELLERS, _leave_ctrl_c_to_parent) as sellers:
+        with _deaf_to_ctrl_c():
+            sellers = _processes.Pool(SELLERS)
+        with sellers:
             _hold_sale(sellers, server.url, locked=False)
             sold = _hold_sale(sellers, server.url, locked=True)
         click.echo(
@@ -41,8 +43,14 @@ def demo() -> int:
     return exits.OK if sold == STOCK else exits.NEGATIVE
 
 
-def _leave_ctrl_c_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+@contextlib.contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process started here stays so: we end it, and it prints no traceback."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _hold_sale(sellers: Pool, url: str, locked: bool) -> int:
@@ -77,7 +85,8 @@ def _sell(url: str, locked: bool) -> int:
 
 def _crash_holder(url: str) -> None:
     process = _processes.Process(target=_hold_until_killed, args=(url,), daemon=True)
-    process.start()
+    with _deaf_to_ctrl_c():
+        process.start()
     with ThreadPoolExecutor(1) as thread, Client(url) as client:
         (holder,) = _await(lambda: views.look_up(client, PRODUCT).holders, "the holder")
         click.echo(f"  Process {holder.pid} holds it, with fence {holder.fence}.")
@@ -95,7 +104,6 @@ def _crash_holder(url: str) -> None:
 
 
 def _hold_until_killed(url: str) -> None:
-    _leave_ctrl_c_to_parent()
     with Client(url).lock(PRODUCT, ttl=CRASH_TTL):
         time.sleep(PATIENCE)
 

@@ -23,6 +23,8 @@ def force_release(
 ) -> int:
     if (name is None) == (pattern is None):
         raise click.UsageError("give either a lock's NAME or --pattern")
+    if token == "":
+        raise click.UsageError("--token is empty")
     asks = not (yes or dry_run)
     if asks and not os.isatty(0):
         raise click.UsageError("there is no terminal to ask on: add --yes, or --dry-run to look first")

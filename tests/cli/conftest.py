@@ -8,10 +8,13 @@ import redislock
 
 from .support import Process, Shell, await_queue
 
+# The terminal's size is the tests' to choose. Without bytecode, every process would compile the package.
+NOT_INHERITED = ("COLUMNS", "LINES", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+
 
 @pytest.fixture
 def environment(server, no_default_server):
-    inherited = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
+    inherited = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
     return {**inherited, "REDISLOCK_URL": server.url}
 
 

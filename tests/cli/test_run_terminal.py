@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ..support.deployments import wait_for
-from .support import HOSTILE, await_end, state_of
+from .support import HOSTILE, await_end, await_queue, state_of
 
 CTRL_C, CTRL_Z = "\x03", "\x1a"
 ECHO = "sh -c 'echo pid=$$; exec sed -u s/^/got:/'"
@@ -47,6 +47,15 @@ def test_a_script_has_the_terminal_back_and_is_ended_by_ctrl_c(shell, tmp_path):
     assert_reads(shell, "inside")
     shell.press(CTRL_C)
     assert shell.status() == 130
+
+
+def test_ctrl_c_during_the_wait_ends_the_script_too(shell, client):
+    client.lock("job").acquire()
+    shell.type("bash -c 'redislock run job -- true; exit 5'")
+    shell.expect("Waiting")
+    shell.press(CTRL_C)
+    assert shell.status() == 130
+    await_queue(client, "job", 0)
 
 
 def test_a_pager_in_the_pipeline_keeps_the_terminal(shell):

@@ -43,6 +43,7 @@ def test_help_loads_neither_redis_nor_rich():
         ("list --url {url} --url {url}", "add --quorum"),
         ("list --quorum --url {url}", "three or more"),
         ("force-release --yes", "NAME or --pattern"),
+        ("force-release job --yes --token=", "is empty"),
         ("run job grep -n x", "two dashes"),
         ("run job git log -n -- file", "unexpected extra argument"),
         ("run -n -w 1 job -- true", "not both"),

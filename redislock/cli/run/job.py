@@ -120,7 +120,6 @@ class Job:
         self.send(signal.SIGCONT)
 
     def pass_on_ctrl_c(self) -> None:
-        """Ends the wrapper as Ctrl-C ended the command: a shell leaves its loop or script only for that."""
-        if self.returncode == -signal.SIGINT and self._terminal.is_ours:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            os.kill(0 if self._ended_in_foreground else os.getpid(), signal.SIGINT)
+        """While the job had the terminal, a script that called us did not get the Ctrl-C."""
+        if self.returncode == -signal.SIGINT:
+            self._terminal.end_as_interrupted(0 if self._ended_in_foreground else os.getpid())

@@ -26,3 +26,9 @@ class Terminal:
         with contextlib.suppress(OSError):  # it has hung up, or the group has gone
             os.tcsetpgrp(self._descriptor, group)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def end_as_interrupted(self, whom: int) -> None:
+        """In the foreground, dies of SIGINT (with 0, as a group): a shell leaves its script only for that."""
+        if self.is_ours:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            os.kill(whom, signal.SIGINT)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 
 from ...core.options import DEFAULT_TTL, WaitOptions
 from ...errors import LockTimeout
@@ -32,6 +31,7 @@ def run(
     max_hold: float | None,
     label: str | None,
 ) -> int:
+    on_screen = os.isatty(2)
     inbox, terminal = Inbox(), Terminal()
     ttl = DEFAULT_TTL if ttl is None else ttl
     options: WaitOptions = {
@@ -49,7 +49,7 @@ def run(
         else:
             lock = client.semaphore(name, limit, **options)
         job = Job(command, keeper, terminal)
-        line = WaitingLine(client, name, terminal, enabled=timeout != 0 and sys.stderr.isatty())
+        line = WaitingLine(client, name, terminal, enabled=timeout != 0 and on_screen)
         try:
             with line, lock as lease:
                 inbox.open()
@@ -64,6 +64,9 @@ def run(
         except CannotStart as error:
             complain(error)
             return error.status
+        except KeyboardInterrupt:
+            terminal.end_as_interrupted(os.getpid())
+            raise
     for warning in warnings:
         complain(warning)
     job.pass_on_ctrl_c()
