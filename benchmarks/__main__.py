@@ -1,5 +1,6 @@
 """`python -m benchmarks [GROUP...]`. Run it on an otherwise idle machine."""
 
+import logging
 import os
 import platform
 import sys
@@ -8,11 +9,21 @@ import redis
 
 from redislock.testing import Server
 
-from . import lone
+from . import cache, family, lone, operations, scale, topologies
 
 GROUPS = {
     "uncontended": lone.uncontended,
     "contended": lone.contended,
+    "cluster": topologies.cluster,
+    "replica": topologies.replica,
+    "sentinel": topologies.sentinel,
+    "quorum": topologies.quorum,
+    "distant": topologies.distant,
+    "family": family.rows,
+    "cache": cache.rows,
+    "scale": scale.rows,
+    "operations": operations.rows,
+    "cli": operations.cli_rows,
 }
 
 
@@ -23,6 +34,7 @@ def main(names):
         version = redis.Redis.from_url(server.url).info()["redis_version"]
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
     print(f"redis-py {redis.__version__}, {server.kind} {version}")
+    logging.disable()  # some workloads lose leases on purpose
     missed = []
     for name in names or GROUPS:
         with GROUPS[name]() as rows:

@@ -1,0 +1,164 @@
+"""The cache guard beside dogpile.cache and cashews, each with its Redis back end and its lock."""
+
+import asyncio
+import itertools
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import cashews
+import redis
+from dogpile.cache import make_region
+
+import redislock
+from redislock.cache import AsyncCache, Cache
+from redislock.testing import Server
+
+from .harness import SLICE, Limits, Row, rate
+
+PRODUCT = {"id": 10001, "name": "Kettle", "price": 29.5, "tags": ["kitchen", "steel"], "stock": 100}
+CATALOGUE = [{**PRODUCT, "id": number, "name": f"Kettle {number}"} for number in range(1000)]
+
+
+def ours(url, **settings):
+    cache = Cache(redislock.Client(url), **settings)
+    return lambda key, load: cache.get_or_load(key, load, ttl=600)
+
+
+def dogpile(url):
+    arguments = {"url": url, "distributed_lock": True, "thread_local_lock": False, "lock_timeout": 30}
+    return (
+        make_region().configure("dogpile.cache.redis", expiration_time=600, arguments=arguments).get_or_create
+    )
+
+
+def hits(get, key, value):
+    def hit():
+        get(key, lambda: value)
+
+    return lambda: rate(hit)
+
+
+def async_hits(runner, get):
+    async def work(number, end):
+        for count in itertools.count():
+            if time.perf_counter() > end:
+                return count
+            assert await get(number) == PRODUCT
+        return None
+
+    async def run():
+        start = time.perf_counter()
+        done = await asyncio.gather(*(work(number, start + SLICE) for number in range(64)))
+        return sum(done) / (time.perf_counter() - start)
+
+    return lambda: runner.run(run())
+
+
+def _ask(connect, url, pipe):
+    get = connect(url)
+
+    def load():
+        time.sleep(0.25)
+        loads.append(time.monotonic())
+        return PRODUCT
+
+    def ask(key):
+        together.wait()
+        get(key, load)
+        return time.monotonic()
+
+    with ThreadPoolExecutor(16) as threads:
+        while key := pipe.recv():
+            loads, together = [], threading.Barrier(16)
+            served = max(threads.map(ask, [key] * 16))
+            pipe.send((loads, served))
+
+
+@contextmanager
+def stampede(connect, url):
+    """Yields a function: the ms from the end of a load until the last of 64 callers in 4 processes has it."""
+    context, keys = multiprocessing.get_context("spawn"), itertools.count()
+    pipes = [context.Pipe() for _ in range(4)]
+    workers = [context.Process(target=_ask, args=(connect, url, far), daemon=True) for _, far in pipes]
+    for worker in workers:
+        worker.start()
+
+    def run():
+        key = f"hot:{next(keys)}"
+        for near, _ in pipes:
+            near.send(key)
+        loads, served = zip(*(near.recv() for near, _ in pipes), strict=True)
+        (loaded,) = itertools.chain(*loads)  # exactly one load
+        return (max(served) - loaded) * 1000
+
+    try:
+        yield run
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.join()
+
+
+@contextmanager
+def rows():
+    with Server() as server, asyncio.Runner() as runner:
+        url, peer = server.url, "dogpile.cache"
+        bare, mine, theirs = redis.Redis.from_url(url), ours(url), dogpile(url)
+        bare.set("bare", repr(PRODUCT))
+        other = cashews.Cache()
+        other.setup(url, max_connections=100)
+
+        async def product(number):
+            return PRODUCT
+
+        async_mine = AsyncCache(redislock.AsyncClient(url)).cached("p:{number}", ttl=600)(product)
+        async_theirs = other(ttl=600, key="cashews:{number}", lock=True)(product)
+        async_unlocked = other(ttl=600, key="unlocked:{number}")(product)
+        with stampede(ours, url) as my_rush, stampede(dogpile, url) as their_rush:
+            yield [
+                Row(
+                    "Cache hits, 1 thread",
+                    "hits/s",
+                    {
+                        "redislock": hits(mine, "small", PRODUCT),
+                        peer: hits(theirs, "small", PRODUCT),
+                        "a bare redis-py GET": lambda: rate(lambda: bare.get("bare")),
+                    },
+                    {peer: 1.3},
+                ),
+                Row(
+                    "Cache hits on 85 KB, 1 thread",
+                    "hits/s",
+                    {"redislock": hits(mine, "large", CATALOGUE), peer: hits(theirs, "large", CATALOGUE)},
+                ),
+                Row(
+                    "Cache hits, 64 tasks",
+                    "hits/s",
+                    {
+                        "redislock": async_hits(runner, async_mine),
+                        "cashews": async_hits(runner, async_unlocked),
+                        "cashews, lock=True": async_hits(runner, async_theirs),
+                    },
+                    {"cashews": 4},
+                ),
+                Row(
+                    "Local hits, 1 thread",
+                    "hits/s",
+                    {
+                        "redislock": hits(ours(url, local_size=1000), "small", PRODUCT),
+                        peer: hits(theirs, "small", PRODUCT),
+                    },
+                    {peer: 20},
+                ),
+                Row(
+                    "64 callers wait for one load",
+                    "ms from the load to the last",
+                    {"redislock": my_rush, peer: their_rush},
+                    lower_is_better=True,
+                    rounds=5,
+                ),
+                Limits("The same, worst of 20", lambda: [("ms", max(my_rush() for _ in range(20)), 30)]),
+            ]
