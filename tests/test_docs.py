@@ -22,7 +22,7 @@ def test_the_examples_run(page, server, tmp_path, monkeypatch):
     program = tmp_path / "test_page.py"
     program.write_text(code_of(page).replace("redis://redis.example:6379", server.url))
     monkeypatch.setenv("REDISLOCK_URL", server.url)
-    runner = ["-m", "pytest", "-q"] if "def test_" in code_of(page) else []
+    runner = ["-m", "pytest", "-q", "-p", "no:asyncio"] if "def test_" in code_of(page) else []
     run = subprocess.run([sys.executable, *runner, program], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, ""), run.stdout
 

@@ -7,7 +7,7 @@ local owner, seen_fence, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 
 local lock = read_lock()
 local fence = fence_of(lock, owner)
-if lock and lock.mode == FOREIGN and lock.value == owner then
+if lock and lock.mode ~= NEWER and lock.value == owner then
   redis.call('DEL', LOCK)
   lock = nil
 elseif fence and (fence == seen_fence or seen_fence == 0) then

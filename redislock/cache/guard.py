@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -104,10 +103,8 @@ class Guard(Store):
             if lease:
                 yield Finish(self.report(lease, error))
             raise
-        if not lease:
-            return Found(entry, 0, math.inf)  # without Redis there is no word of invalidations to wait for
         sent = now()
-        stored = yield self.fill(lease._holds, [entry], policy)
+        stored = lease and (yield self.fill(lease._holds, [entry], policy))
         return Found(entry, 0, sent if stored == [1] else began)
 
     def _serve(self, key: str, load: Load, policy: Policy, found: Found) -> Plan[bytes]:

@@ -79,8 +79,7 @@ def _reading(
                 )
                 owners.append(each)
     elif value is not None:
-        if records.is_newer(value):
-            raise records.newer_format(name)
+        kind = "newer" if records.is_newer(value) else "foreign"
         remaining = ttl_ms / 1000 if ttl_ms >= 0 else None
         holders.append(
             Holder(

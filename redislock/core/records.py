@@ -7,7 +7,7 @@ from ..errors import LockError
 from .options import EXCLUSIVE, READER
 
 GROUP = b"group"
-_RECORD = re.compile(rb"redislock/1 (\w+) (\d+) (.*)", re.DOTALL)
+_RECORD = re.compile(rb"redislock/1 (\w+) (\d+) (group|\S+ \d+ \S* .*)", re.DOTALL)
 _ANY_VERSION = re.compile(rb"redislock/\d+ ")
 
 

@@ -161,7 +161,7 @@ async def test_with_redis_down_loads_are_coalesced_and_capped(world, caches, ser
     for row in rows.values():
         row.held = False
     assert [await job for job in jobs] == list("abcde") * 10
-    assert [row.loads for row in rows.values()] == [1] * 5
+    assert all(row.loads <= 2 for row in rows.values())  # those who came during a load share the next
     server.start()
     await world.until(lambda: is_cached(cache, rows["a"]))
 
