@@ -14,7 +14,7 @@ from redislock.core.replicas import FAILOVER_PAUSE
 
 from ..support.deployments import connect
 from .history import HOLDING, WAITING
-from .workload import SLOW, TTL, names_of
+from .workload import LASTING, SLOW, TTL, names_of
 
 
 @contextlib.contextmanager
@@ -203,7 +203,7 @@ _CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KE
 
 
 def _shard(run, random):
-    name = random.choice(names_of(run.scenario.paces[-1], run.styles))
+    name = random.choice(names_of(LASTING, run.styles))
     return name, *run.scenario.shard_of(name)
 
 

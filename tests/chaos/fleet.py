@@ -29,8 +29,8 @@ class Worker(subprocess.Popen):
 
 
 class Fleet:
-    def __init__(self, scenario, orders):
-        self.scenario, self.orders = scenario, orders
+    def __init__(self, scenario, paces, orders):
+        self.scenario, self.paces, self.orders = scenario, paces, orders
         self.workers = []
         self._serial = itertools.count(1)
 
@@ -41,7 +41,7 @@ class Fleet:
     def start(self, seat):
         urls = self.scenario.urls(through_proxies=seat >= SEATS // 2)
         label = f"{'async' if seat % 2 else 'sync'}{next(self._serial)}"
-        self.workers.append(Worker(label, seat, self.scenario.paces, {**self.orders, "urls": urls}))
+        self.workers.append(Worker(label, seat, self.paces, {**self.orders, "urls": urls}))
         return self.workers[-1]
 
     def kill(self, worker):

@@ -19,12 +19,13 @@ from . import checker
 from .database import Database
 from .faults import FAILOVERS
 from .fleet import Fleet
-from .history import History
+from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
-from .workload import call_log, names_of
+from .workload import BUSY, CACHED, SLOW, call_log, names_of
 
 PATIENCE = 30.0  # for anything that must happen; far above the longest ttl, for the sake of a busy machine
 URGE_EVERY = 5.0  # Redis Cluster gives up a commanded failover after this long
+ENDINGS = {HOLDING: "leases killed", LAPSED: "leases that ran out", BROKEN: "leases lost early"}
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Plan:
     grants: int = 0
     faults: int = 0
     failovers: int = 0
-    time_limit: float = 1200.0
+    time_limit: float = 1800.0
+    keep_in: Path | None = None  # where the history goes; by default among the temporary files
 
     @property
     def deck(self):
@@ -75,7 +77,7 @@ class Stuck(Exception):
 
 
 def run(plan, say=lambda _line: None):
-    folder, began = Path(tempfile.mkdtemp(prefix="redislock-chaos-")), time.monotonic()
+    folder, began = Path(tempfile.mkdtemp(prefix="redislock-chaos-", dir=plan.keep_in)), time.monotonic()
     with contextlib.ExitStack() as stack:
         scenario = stack.enter_context(SCENARIOS[plan.scenario]())
         server = stack.enter_context(Server("--appendonly", "no"))
@@ -92,14 +94,18 @@ def run(plan, say=lambda _line: None):
 class Run:
     def __init__(self, plan, scenario, database_url, folder, say):
         self.plan, self.scenario, self.say = plan, scenario, say
-        self.styles = scenario.styles if plan.library == "redislock" else ("exclusive", "fenced")
-        self.names = [name for pace in scenario.paces for name in names_of(pace, self.styles)]
+        self.paces, self.styles = scenario.paces, scenario.styles
+        if plan.library == "redis-py":
+            self.paces, self.styles = (BUSY, SLOW), ("exclusive", "fenced")
+        self.names = [
+            name for pace in self.paces if pace is not CACHED for name in names_of(pace, self.styles)
+        ]
         self.database, self.history = Database(database_url), History(folder)
         self.outcome, self.excuses = Outcome(), checker.Excuses()
         self.verdict = self.outcome.verdict
         orders = {key: getattr(plan, key) for key in ("seed", "library", "replicas", "think")}
         self.fleet = Fleet(
-            scenario, dict(orders, folder=str(folder), database=database_url, styles=self.styles)
+            scenario, self.paces, dict(orders, folder=str(folder), database=database_url, styles=self.styles)
         )
 
     def close(self):
@@ -152,17 +158,16 @@ class Run:
             worker.wind_down()
         self.expect(lambda: all(worker.is_idle() for worker in self.fleet.workers), "the workers to finish")
         self.check_call_logs()
-        longest_ttl = max(pace.ttl for pace in self.scenario.paces)
+        longest_ttl = max(pace.ttl for pace in self.paces)
         try:
             self.expect(lambda: not self._leftovers(), "no keys", within=2 * longest_ttl + 5)
         except Stuck:
             self.verdict.fail("left behind", self._leftovers())
 
     def _leftovers(self):
-        logs = {call_log(name).encode() for name in self.names}
-        return [
-            key for each in self.scenario.primaries() for key in leftovers(connect(each)) if key not in logs
-        ]
+        """Keys other than the workload's own data."""
+        keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
+        return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
 
     def _judge(self):
         history, figures, counters = self.history, self.outcome.figures, self.database.counters()
@@ -170,8 +175,8 @@ class Run:
         checker.check_history(self.verdict, history.leases, history.cache_uses, self.excuses)
         checker.check_counters(self.verdict, counters)
         self.outcome.grants.update(lease.style for lease in history.leases)
-        figures.update(f"leases {lease.state}" for lease in history.leases)
-        figures.update(f"{use.style}s" for use in history.cache_uses)
+        figures.update(ENDINGS[lease.state] for lease in history.leases if lease.state in ENDINGS)
+        figures.update(f"{use.style}s {use.state}" for use in history.cache_uses)
         figures["fenced writes"] = sum(writes for _, writes in counters.values())
         figures["stale fences refused"] = self.database.refused()
 

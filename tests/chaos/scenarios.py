@@ -10,13 +10,13 @@ from ..support import deployments
 from ..support.deployments import await_replicas, connect, wait_for
 from ..support.proxy import Proxy
 from . import faults
-from .workload import BUSY, LASTING, SLOW, STYLES
+from .workload import BUSY, CACHED, LASTING, SLOW, STYLES
 
 COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER)
 
 
 class Scenario(contextlib.ExitStack):
-    paces = (BUSY, SLOW)
+    paces = (BUSY, SLOW, CACHED)
     styles = tuple(STYLES)
 
     def __enter__(self):
@@ -60,6 +60,7 @@ class Replicated(Scenario):
 
 class Quorum(Scenario):
     deck = (*COMMON, *faults.OF_LINKS, faults.stop_server, faults.restart_minority)
+    paces = (BUSY, SLOW)
     styles = ("exclusive", "reentrant")
 
     def deploy(self):
@@ -78,7 +79,7 @@ def replication(server):
 class FailsOver(Scenario):
     """Every primary has one replica."""
 
-    paces = (BUSY, SLOW, LASTING)
+    paces = (*Scenario.paces, LASTING)
     _settled_on = None
 
     def shard_of(self, name):

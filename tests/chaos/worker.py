@@ -14,10 +14,11 @@ import traceback
 from pathlib import Path
 
 from ..support.world import World, drive
+from .cached import CacheActor, make_cache
 from .database import Database
 from .history import Writer
 from .redis_py import RedisPyClient
-from .workload import PACES, Actor
+from .workload import CACHED, PACES, Actor
 
 
 def make_client(world, orders):
@@ -42,11 +43,17 @@ async def keep_acting(world, actor, stopping, think):
 async def work(world, orders, stopping):
     client, database = make_client(world, orders), Database(orders["database"])
     fenced = orders["library"] == "redislock" and len(orders["urls"]) == 1
+    cache = make_cache(world, client) if CACHED.label in orders["actors"].values() else None
     actors = []
     for label, pace in orders["actors"].items():
         writer = Writer(Path(orders["folder"], f"{label}.history"))
         chance = random.Random(f"{orders['seed']} {label}")
-        actors.append(Actor(world, client, database, writer, chance, PACES[pace], orders["styles"], fenced))
+        if pace == CACHED.label:
+            actors.append(CacheActor(world, cache, database, writer, chance))
+        else:
+            actors.append(
+                Actor(world, client, database, writer, chance, PACES[pace], orders["styles"], fenced)
+            )
     await world.gather(keep_acting(world, actor, stopping, orders["think"]) for actor in actors)
     stats = client.stats()
     if stats["held"] or stats["waiting"]:

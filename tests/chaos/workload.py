@@ -42,7 +42,8 @@ class Pace(NamedTuple):
 BUSY = Pace("busy", actors=3, mutexes=8, ttl=TTL, longest_work=0)
 SLOW = Pace("slow", actors=2, mutexes=2, ttl=TTL, longest_work=0.02)
 LASTING = Pace("lasting", actors=1, mutexes=2, ttl=6, longest_work=0.1)  # its leases outlive a failover
-PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING)}
+CACHED = Pace("cached", actors=2, mutexes=0, ttl=TTL, longest_work=0)  # its actors are in cached.py
+PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED)}
 
 
 def names_of(pace, styles):

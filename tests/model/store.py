@@ -63,7 +63,7 @@ class Store:
         return {owner: Grant(mode, fence, remaining) for owner, fence, remaining in rows if remaining > 0}
 
     def waiters(self):
-        """Those whose heartbeat has not lapsed, by place. inspect.lua leaves out any that were passed over."""
+        """Those that have not lapsed, by place. inspect.lua leaves out any that were passed over."""
         entries = [(*map(int, entry.split()[:2]), owner) for owner, entry in self.db.hgetall(WAITERS).items()]
         now = self.db.time()[0] * 1000
         return [owner for _, lapses, owner in sorted(entries) if lapses > now]

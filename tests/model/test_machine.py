@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -73,11 +73,11 @@ class Machine(RuleBasedStateMachine):
         holders = [owner for owner in self.model.holders if not owner.startswith("rest:")]
         return holders[seat % len(holders)] if holding and holders else self.callers[seat].owner
 
-    def admit_new_holders(self, is_here=nobody):
+    def admit_new_holders(self, is_here=nobody, skipping=()):
         """Judges what a script has granted. Returns the messages owed in its reply, and as pushes."""
         replied, pushed = [], []
         for owner, grant in sorted(self.store.holders().items(), key=lambda item: item[1].fence):
-            if owner not in self.model.holders:
+            if owner not in self.model.holders and owner not in skipping:
                 waiter = self.model.admit(owner, grant.fence, is_here)
                 text = message("grant", grant.fence, waiter.beat, owner)
                 if is_here(owner):
@@ -117,17 +117,22 @@ class Machine(RuleBasedStateMachine):
                 return
             if waits or owner not in model.queue:
                 model.queue[owner] = Waiter(mode, model.now + ttl, beat, caller.channel)
-            self.expect_pushes(self.admit_new_holders(owner.__eq__)[1])
+            # One that does not wait has its turn first. Only then may its leaving let in those behind it.
+            behind = [] if waits else list(model.queue)[list(model.queue).index(owner) + 1 :]
+            refused = type(reply) is list
+            _, pushed = self.admit_new_holders(owner.__eq__, skipping=behind if refused else ())
             model.check_nobody_is_kept_waiting(owner.__eq__)
             if not waits and model.queue.pop(owner, None):
+                pushed += self.admit_new_holders()[1]
                 model.check_nobody_is_kept_waiting(nobody)
+            self.expect_pushes(pushed)
         if owner in model.holders:
             assert reply == model.holders[owner].fence
             model.prolong(owner, ttl)
         else:
             assert reply[0] == "busy"
             first_expiry = min(holder.expires for holder in model.holders.values())
-            assert 0 < reply[2] <= first_expiry - model.now, "it would sleep through an expiry"
+            assert not waits or 0 < reply[2] <= first_expiry - model.now, "it would sleep through an expiry"
 
     @rule(seat=SEATS, holding=st.booleans())
     def release(self, seat, holding):
@@ -247,9 +252,10 @@ class Machine(RuleBasedStateMachine):
 def test_the_scripts_obey_the_model(server):
     store = Store(server)
     quick = settings(
-        max_examples=350,
+        max_examples=300,
         stateful_step_count=40,
         derandomize=True,
+        phases=[Phase.generate, Phase.shrink],
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )

@@ -1,0 +1,104 @@
+"""Short chaos runs, and proof that their checker can fail."""
+
+import pytest
+
+from .chaos import checker
+from .chaos.history import BROKEN, CACHE_READ, CACHE_WRITE, ENDED, Entry, History, Writer
+from .chaos.run import Plan, run
+
+THINK = 0.005  # leaves the processor to the other tests
+
+
+@pytest.mark.parametrize(
+    ("scenario", "faults"),
+    [
+        (
+            "lone",
+            "kill_holder stop_holder force_release drop_replies silence_link flush_scripts restart_empty",
+        ),
+        ("sentinel", "failover_by_crash failover_by_command"),
+        ("cluster", "failover_by_crash migrate_slot"),
+        ("quorum", "restart_minority stop_holder"),
+    ],
+    ids=lambda value: "short" if " " in value else value,
+)
+def test_a_run_is_clean(scenario, faults):
+    outcome = run(Plan(scenario, only=faults.split(), think=THINK), say=print)
+    assert not outcome.verdict.violations, f"the history is in {outcome.kept}"
+    assert set(outcome.faults) == set(faults.split())
+
+
+def test_it_catches_redis_pys_lock(tmp_path):
+    plan = Plan("lone", only=["stop_holder"], library="redis-py", think=THINK, faults=2, keep_in=tmp_path)
+    assert "two holders" in run(plan).verdict.violations
+
+
+def test_it_catches_a_failover_without_replica_acknowledgement(tmp_path):
+    plan = Plan("sentinel", only=["failover_by_command"], replicas=0, think=THINK, keep_in=tmp_path)
+    assert "two holders" in run(plan).verdict.violations
+
+
+def entry(start, until, fence, style="exclusive", state=ENDED, asked=None):
+    return Entry(
+        f"actor{fence}", "a", style, start if asked is None else asked, start, state, until, fence, until
+    )
+
+
+def judge(leases=(), cache_uses=(), **excuses):
+    verdict = checker.Verdict()
+    checker.check_history(verdict, leases, cache_uses, checker.Excuses(**excuses))
+    return set(verdict.violations), verdict.excused.total()
+
+
+OVERLAP = [entry(1, 5, 10), entry(3, 4, 20)]
+
+
+@pytest.mark.parametrize(
+    ("leases", "violation"),
+    [
+        (OVERLAP, "two holders"),
+        ([entry(1, 5, 10, "reader"), entry(3, 4, 20, "writer")], "writer beside reader"),
+        ([entry(n, 5, n, "semaphore") for n in (1, 2, 3)], "over the limit"),
+        ([entry(1, 2, 20), entry(3, 4, 10, asked=0)], "fence did not rise"),
+        ([entry(1, 5, 20, "reader"), entry(3, 4, 10, "reader")], "fence did not rise"),
+        ([entry(1, 2, 10), entry(3, 4, 10)], "fence given twice"),
+        ([entry(1, 2, 10, state=BROKEN)], "lease lost early"),
+    ],
+)
+def test_each_check_of_the_history_can_fail(leases, violation):
+    assert judge(leases) == ({violation}, 0)
+
+
+def test_only_a_destroyed_or_forced_lease_is_excused():
+    assert judge(OVERLAP, wipes=[(2, 15)]) == judge(OVERLAP, forced={("a", 10): 2}) == (set(), 1)
+    beside_the_point = [
+        {"wipes": [(0, 5)]},
+        {"wipes": [(3.5, 25)]},
+        {"forced": {("a", 10): 3.5}},
+        {"forced": {("a", 20): 2}},
+        {"forced": {("b", 10): 2}},
+    ]
+    for excuses in beside_the_point:
+        assert judge(OVERLAP, **excuses) == ({"two holders"}, 0)
+    assert judge([entry(1, 2, 10, state=BROKEN)], wipes=[(3, 15)]) == ({"lease lost early"}, 0)
+
+
+def test_a_read_is_stale_only_if_it_began_after_the_write():
+    write = entry(2, 2, 7, CACHE_WRITE)
+    assert judge(cache_uses=[write, entry(4, 4, 6, CACHE_READ, asked=1)]) == (set(), 0)
+    assert judge(cache_uses=[write, entry(4, 4, 6, CACHE_READ, asked=3)]) == ({"stale read"}, 0)
+
+
+def test_the_checks_of_guarded_writes_can_fail():
+    verdict = checker.Verdict()
+    checker.check_counters(verdict, {"a": (4, 5)})
+    checker.check_call_log(verdict, "a", [1, 2, 2])
+    assert set(verdict.violations) == {"update lost", "call landed late or twice"}
+
+
+def test_a_history_survives_a_writer_killed_in_the_middle_of_a_line(tmp_path):
+    path, history = tmp_path / "actor.history", History(tmp_path)
+    Writer(path).write("a", "exclusive", 1, 2, ENDED, 3, 10)
+    path.write_bytes(path.read_bytes() + b'["a","excl')
+    history.catch_up()
+    assert [lease.fence for lease in history.leases] == [10]
