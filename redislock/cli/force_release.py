@@ -57,7 +57,7 @@ def _targets(found: list[LockInfo], token: str | None) -> list[LockInfo]:
     """The locks with only the holders to free. A foreign key may be data, so it takes its exact value."""
 
     def is_chosen(holder: Holder) -> bool:
-        return holder.mode != "foreign" if token is None else holder.token == token
+        return holder.host is not None if token is None else holder.token == token
 
     narrowed = (dataclasses.replace(info, holders=tuple(filter(is_chosen, info.holders))) for info in found)
     return [info for info in narrowed if info.holders]
@@ -68,7 +68,7 @@ def _why_nothing(found: list[LockInfo], name: str | None, token: str | None) -> 
         return "no held lock matches" if name is None else f"lock {name!r} is free"
     if token is not None:
         return "no holder has that token"
-    return "redislock did not write that key; to delete it, give its exact value as --token"
+    return "this redislock did not write that key; to delete it, give its exact value as --token"
 
 
 def _release(client: Client, info: LockInfo, dry_run: bool, as_json: bool) -> int:

@@ -21,7 +21,7 @@ _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 def duration(text: str) -> float:
     match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)(ms|s|m|h)?", text)
     if not match:
-        raise ValueError(f"{text!r} is not a duration such as 30, 1.5s, 500ms, 5m or 2h")
+        raise click.BadParameter(f"{text!r} is not a duration such as 30, 1.5s, 500ms, 5m or 2h")
     return float(match[1]) * _SECONDS_IN[match[2] or "s"]
 
 

@@ -33,7 +33,7 @@ def json_lines(infos: Iterable[LockInfo]) -> Iterator[str]:
 
 def who(party: Holder | Waiter) -> str:
     if party.host is None:
-        return "(another library)"
+        return "(a newer redislock)" if party.mode == "newer" else "(another library)"
     kind = "min-hold" if party.token.startswith("rest:") else party.mode
     return printable(f"{party.host}:{party.pid}" + ("" if kind == "exclusive" else f" ({kind})"))
 

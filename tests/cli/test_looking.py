@@ -60,18 +60,21 @@ def test_inspect_a_free_lock(cli):
     assert cli("inspect", "job", "--json").records == [{"name": "job", "holders": [], "waiters": []}]
 
 
-def test_a_newer_format_is_refused(cli, db):
+def test_a_newer_format_is_listed_but_neither_taken_nor_freed(cli, db):
     db.set("lock:job", "redislock/2 whatever")
-    assert "upgrade" in cli("inspect", "job").complaint(65)
+    assert [record["name"] for record in cli("list", "--json").records] == ["job"]
+    assert "upgrade" in cli("run", "job", "--", "true").complaint(65)
+    assert "exact value" in cli("force-release", "job", "--yes").complaint(1)
 
 
 def test_stored_text_has_no_effect(cli, client, db, enqueue):
     client.lock(HOSTILE, label=HOSTILE).acquire()
     enqueue(HOSTILE, label=HOSTILE)
     db.set("lock:foreign", HOSTILE)
-    db.set("lock:host", f"redislock/1 x 1 token 1 {HOSTILE} ")
+    db.set("lock:host", "redislock/1 x 1 token 1 host\x1b[2J ")
     listing = cli("list").out
-    assert (listing.count(SPELLED_OUT), listing.count("\n")) == (3, 4)
+    assert (listing.count(SPELLED_OUT), listing.count("\n")) == (2, 4)
+    assert r"host\x1b[2J:1" in listing
     assert cli("inspect", HOSTILE).out.count(SPELLED_OUT) == 3
     assert SPELLED_OUT in cli("inspect", "foreign").out
     done = cli("inspect", HOSTILE, "--json")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import click
 import pytest
 
 from redislock.cli.options import duration
@@ -22,7 +23,7 @@ def test_durations(text, seconds):
 
 @pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "1e3", "5 m", "5d", "s", "9" * 400])
 def test_not_durations(text):
-    with pytest.raises(ValueError, match="not a duration"):
+    with pytest.raises(click.BadParameter, match="not a duration"):
         duration(text)
 
 
