@@ -44,10 +44,8 @@ def crawl(url: str, path: Path, host: str, start: synchronize.Barrier) -> None:
             if not lease:
                 to_visit.append(page)
                 continue
-            try:
+            with lease:
                 links = set(map(int, stored_or_fetched(db, page, host).split()))
-            finally:
-                lease.release()
             to_visit.extend(links - seen)
             seen |= links
 

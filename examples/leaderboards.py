@@ -39,11 +39,9 @@ def roll_up(url: str, day: date, host: int) -> str:
         lease = client.lock(f"roll-up:{day}", min_hold=timedelta(hours=1)).try_acquire()
         if not lease:
             return "skipped"
-        try:
+        with lease:
             points = dict(db.zrange(f"day:{day}", 0, -1, withscores=True))
             add_points(client, db, f"week:{day:%G-W%V}", points, timedelta(weeks=2))
-        finally:
-            lease.release()
         return "ran"
 
 

@@ -97,13 +97,13 @@ class Project(contextlib.ExitStack):
 
     def pause(self):
         """Makes the application's work stand still, inside the lock, until `resume`."""
-        self.db.set("paused", 1)
+        self.db.set("pause", "wanted")
 
     def await_pause(self):
-        wait_for(lambda: self.db.get("standing still"))
+        wait_for(lambda: self.db.get("pause") == b"begun")
 
     def resume(self):
-        self.db.delete("paused", "standing still")
+        self.db.delete("pause")
 
 
 @pytest.fixture

@@ -92,3 +92,13 @@ def test_a_disconnect_ends_the_wait_only_where_the_recipe_listens_for_it(project
     assert site.answer(following) == (200, 4)
     assert leftovers(project.db) == [b"sales", b"sold:1"]
     assert "Traceback" not in project.log
+
+
+def test_overlapping_requests_share_a_semaphore_object_in_a_def_dependency(project):
+    site = project.serve("uvicorn", "permits:app", "--fd", "{fd}")
+    project.pause()
+    requests = [site.send("/render") for _ in range(6)]
+    project.queued("gpus", 4)
+    project.resume()
+    assert list(map(site.answer, requests)) == [(200, None)] * 6
+    assert leftovers(project.db) == []

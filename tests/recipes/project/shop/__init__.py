@@ -15,7 +15,7 @@ def record(key, **fields):
 
 
 def paused():
-    return db.exists("paused") and db.set("standing still", 1)
+    return db.set("pause", "begun", xx=True)
 
 
 def work():
