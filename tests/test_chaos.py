@@ -14,7 +14,7 @@ THINK = 0.005  # leaves the processor to the other tests
     [
         (
             "lone",
-            "kill_holder stop_holder force_release drop_replies silence_link flush_scripts restart_empty",
+            "kill_holder stop_holder force_release drop_replies delay_call flush_scripts restart_empty",
         ),
         ("sentinel", "failover_by_crash failover_by_command"),
         ("cluster", "failover_by_crash migrate_slot"),

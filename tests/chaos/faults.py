@@ -36,17 +36,17 @@ def a_while(random):
 # Workers
 
 
-def _freeze_one(run, random, state):
+def _freeze_one(run, random, state, style=None, among=None):
     """A stopped worker, whose history shows that it was stopped in this state."""
 
     def attempt():
-        worker = random.choice(run.fleet.workers)
+        worker = random.choice(among or run.fleet.workers)
         worker.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         run.history.catch_up()
         for actor, pace in worker.actors.items():
             latest = run.history.latest_by_actor.get(actor)
-            if pace == SLOW.label and latest and latest.state == state:
+            if pace == SLOW.label and latest and latest.state == state and style in (None, latest.style):
                 return worker
         return worker.send_signal(signal.SIGCONT)
 
@@ -134,6 +134,18 @@ def silence_link(run, random):
     time.sleep(a_while(random))
     for proxy in proxies:
         proxy.resume()
+
+
+def delay_call(run, random):
+    """A holder's `lease.call` reaches Redis after its lease has ended and others have had the lock."""
+    (proxy,) = run.scenario.proxies
+    worker = _freeze_one(
+        run, random, HOLDING, "call", [each for each in run.fleet.workers if each.is_proxied]
+    )
+    proxy.hold()
+    worker.send_signal(signal.SIGCONT)
+    time.sleep(2 * TTL)
+    proxy.resume()
 
 
 def cut_connections(run, random):

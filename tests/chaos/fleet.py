@@ -8,11 +8,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SEATS = 4  # sync and async, each once directly and once through the proxies
+PROXIED = (2, 3)
 
 
 class Worker(subprocess.Popen):
     def __init__(self, label, seat, paces, orders):
         self.label, self.seat, self.folder = label, seat, Path(orders["folder"])
+        self.is_proxied = seat in PROXIED
         self.actors = {f"{label}-{pace.label}{n}": pace.label for pace in paces for n in range(pace.actors)}
         orders = {**orders, "label": label, "actors": self.actors, "is_async": bool(seat % 2)}
         command = [sys.executable, "-m", "tests.chaos.worker", json.dumps(orders)]
@@ -39,7 +41,7 @@ class Fleet:
             self.start(seat)
 
     def start(self, seat):
-        urls = self.scenario.urls(through_proxies=seat >= SEATS // 2)
+        urls = self.scenario.urls(through_proxies=seat in PROXIED)
         label = f"{'async' if seat % 2 else 'sync'}{next(self._serial)}"
         self.workers.append(Worker(label, seat, self.paces, {**self.orders, "urls": urls}))
         return self.workers[-1]

@@ -143,7 +143,7 @@ class Run:
             fault(self, random)
             outcome.faults[fault.__name__] += 1
             outcome.slowest_recovery = max(outcome.slowest_recovery, self._recover())
-            time.sleep(random.uniform(0, 0.2) + bool(plan.grants))  # a long run needs calm, for its grants
+            time.sleep(random.uniform(0, 0.2))
 
     def _recover(self):
         """Returns how long it took until every actor had been served, and every name granted."""

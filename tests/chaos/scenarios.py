@@ -42,7 +42,14 @@ class Scenario(contextlib.ExitStack):
 
 
 class Lone(Scenario):
-    deck = (*COMMON, *faults.OF_LINKS, faults.force_release, faults.stop_server, faults.restart_empty)
+    deck = (
+        *COMMON,
+        *faults.OF_LINKS,
+        faults.delay_call,
+        faults.force_release,
+        faults.stop_server,
+        faults.restart_empty,
+    )
 
     def deploy(self):
         return deployments.Replicated(0)
