@@ -175,7 +175,14 @@ async def test_a_newer_format_is_refused_and_left_alone(client, db):
     for attempt in (client.lock("a").acquire, lambda: client.inspect("a"), lambda: client.force_release("a")):
         with pytest.raises(LockError, match="newer format"):
             await attempt()
+    assert [info.holders[0].mode async for info in client.list()] == ["newer"]
     assert leftovers(db) == [b"lock:a"]
+
+
+async def test_a_damaged_record_reads_as_foreign(client, db):
+    db.set("lock:a", "redislock/1 x 1 junk")
+    assert [info.holders[0].mode async for info in client.list()] == ["foreign"]
+    assert await client.force_release("a", "redislock/1 x 1 junk")
 
 
 async def test_stats_count_what_happened(world, client):

@@ -1,9 +1,12 @@
 """Redis Cluster."""
 
+import contextlib
 import os
 import signal
 
 import pytest
+
+from redislock import LockUnavailable
 
 from .support.deployments import Cluster, connect, leftovers, version
 from .test_input import ODD_NAMES
@@ -100,3 +103,24 @@ async def test_a_shard_fails_over_and_the_others_never_notice(world, fault):
         assert bystander.held and not waiter.done()
         await lease.release()
         assert (await waiter).fence > lease.fence
+
+
+@pytest.mark.parametrize("cut_off", [True, False])
+async def test_only_a_majority_of_primaries_can_confirm_one_whose_replica_has_left(world, cut_off):
+    with Cluster(replicas=1, node_timeout_ms=15000) as cluster:
+        name = name_on(cluster, cluster.servers[0])
+        client = world.client(cluster.url.replace("127.0.0.1", "localhost"))  # two addresses for one node
+        await (await client.lock(name).acquire()).release()
+        for server in cluster.servers[1:5] if cut_off else [cluster.servers[3]]:
+            server.kill()
+        with pytest.raises(LockUnavailable) if cut_off else contextlib.nullcontext():
+            assert (await client.lock(name, timeout=5).acquire()).held
+
+
+async def test_many_leases_in_a_moving_slot_are_each_redirected_a_few_times(world, cluster):
+    lease = await world.client(cluster.url, prefix="{app}:").lock_all(map(str, range(200))).acquire()
+    source = connect(cluster.owner("{app}"))
+    with cluster.migrating("{app}") as move_keys:
+        move_keys()
+        await lease.extend(100)
+        assert source.info("errorstats")["errorstat_ASK"]["count"] < 2000

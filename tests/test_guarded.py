@@ -105,3 +105,19 @@ async def test_detach_refuses_a_lease_that_is_lost_or_reentered(world, db):
 async def test_bad_tickets(client, ticket):
     with pytest.raises((TypeError, ValueError), match="ticket"):
         await client.adopt(ticket)
+
+
+async def test_a_grant_pushed_late_does_not_undo_a_detach(world, proxy, other, db):
+    client, blocker = await world.listening(proxy.url), await other.lock("a").acquire()
+    waiter = world.spawn(client.lock("a", ttl=3).acquire())
+    await world.queued(other, "a", 1)
+    proxy.hold("pushes")
+    await blocker.release()
+    lease = await waiter  # by its heartbeat
+    proxy.hold_replies_from(scripts.TRANSFER.sha)  # which is NOSCRIPT
+    detaching = world.spawn(lease.detach(ttl=60))
+    await world.until(lambda: any(scripts.TRANSFER.sha in request for request in proxy.requests))
+    proxy.resume("pushes")
+    await world.sleep(0.1)
+    proxy.resume()
+    assert (await other.adopt(await detaching)).held

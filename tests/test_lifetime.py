@@ -170,3 +170,20 @@ async def test_an_async_lease_can_be_released_from_another_loop(server, db):
         lease = await client.lock("a").acquire()
         await asyncio.to_thread(asyncio.run, lease.release())
         assert leftovers(db) == []
+
+
+def test_a_lease_of_a_loop_that_is_not_running_fails_and_does_not_hang(server):
+    with asyncio.Runner() as runner:
+        lease = runner.run(redislock.AsyncClient(server.url).lock("a").acquire())
+        with pytest.raises(redislock.LockError, match="not running"):
+            asyncio.run(lease.release())
+
+
+def test_release_from_a_signal_handler_that_has_interrupted_the_library(server, db):
+    with redislock.Client(server.url) as client:
+        lease = client.lock("a").acquire()
+        with client._engine().runtime.mutex:  # where the handler would find itself
+            lease.release()
+            with pytest.raises(redislock.LockError, match="signal"):
+                client.lock("b").acquire()
+        wait_for(lambda: leftovers(db) == [], 5)

@@ -3,6 +3,7 @@
 import pytest
 
 from redislock import LockError, LockLost, LockTimeout
+from redislock.core.scripts import RELEASE
 
 from .support.deployments import leftovers
 
@@ -90,3 +91,24 @@ async def test_losing_one_name_loses_the_lease_once_and_releases_the_rest(world,
     with pytest.raises(LockLost, match="'a'"):
         await lease.release()
     assert leftovers(db) == [] and len(told) == 1
+
+
+async def test_a_reentered_name_that_is_lost_during_a_roll_back_is_not_forgotten(world, proxy, other, db):
+    client, blocker = await world.listening(proxy.url), await other.lock("c").acquire()
+
+    async def interfere(outer):
+        await world.queued(other, "c", 1)
+        await other.force_release("b")
+        await world.until(lambda: client.stats()["held"] == 1)
+        proxy.hold_replies_from(RELEASE.sha)
+        await blocker.release()
+        await world.until(lambda: not db.exists("lock:c"))
+        await other.force_release("a")
+        await world.until(lambda: outer.lost)
+        proxy.resume()
+
+    with pytest.raises(LockLost):
+        async with client.lock("a", cancel_on_lost=False) as outer:
+            world.spawn(interfere(outer))
+            await client.lock_all(["a", "b", "c"], reentrant=True).acquire()
+            pytest.fail("it was granted a name that it had lost")

@@ -7,7 +7,7 @@ import pytest
 from redislock import LockTimeout
 from redislock.core import scripts
 
-from .support.deployments import leftovers
+from .support.deployments import land_late, leftovers
 from .support.world import engine_of
 
 
@@ -92,9 +92,7 @@ async def test_a_grant_that_nobody_waits_for_is_given_back(world, proxy, other, 
     with pytest.raises(LockTimeout):
         await client.lock("a", timeout=0.1).acquire()
     heartbeat = next(request for request in proxy.requests if b"lock:a\r" in request)
-    late = db.connection_pool.make_connection()
-    late.send_packed_command([heartbeat])  # a copy that lands after its sender has left
-    late.read_response()
+    land_late(db, heartbeat)  # after its sender has left
     await world.queued(other, "a", 1)
     await lease.release()
     await world.until(lambda: leftovers(db) == [], 2)

@@ -73,12 +73,12 @@ async def test_a_silent_node_costs_no_time_and_its_late_grants_are_removed(world
     proxy.hold()
     end, slowest = time.monotonic() + 2, 0
     while (start := time.monotonic()) < end:
-        async with client.lock("a", ttl=5):
+        async with client.lock(f"a{start}"):
             pass
         slowest = max(slowest, time.monotonic() - start)
     assert slowest < 0.8 and engine_of(client).router.members[0].owed <= 8
     proxy.resume()
-    await world.until(lambda: not copies(nodes), 7)
+    await world.until(lambda: not copies(nodes))
 
 
 async def test_a_grant_that_is_sent_again_after_its_release_is_removed(world, nodes):
@@ -161,3 +161,15 @@ def test_the_warning_shows_under_default_filters(tmp_path, kind, acknowledged):
         [sys.executable, "-c", "import app"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert ("app.py:2: DeprecationWarning: Redlock is deprecated" in run.stderr) != acknowledged
+
+
+async def test_a_release_that_a_node_missed_reaches_it_when_it_is_back(world, nodes):
+    proxy = Proxy(nodes.servers[0].port)
+    nodes.callback(proxy.close)
+    client = world.quorum([proxy.url, *nodes.urls[1:]])
+    async with client.lock("a"):
+        await world.until(lambda: copies(nodes) == 5)
+        proxy.go_down()
+    await world.until(lambda: copies(nodes) == 1 and not engine_of(client).chores)
+    proxy.resume()
+    await world.until(lambda: not copies(nodes), 3)

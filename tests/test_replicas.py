@@ -183,3 +183,41 @@ async def test_a_sentinel_url_with_passwords_a_database_and_a_dead_sentinel(worl
             .acquire()
         )
         assert connect(deployment.primary, db=3).exists("lock:a")
+
+
+@pytest.mark.parametrize("listed", ["all", "only the survivor"])
+async def test_a_minority_of_sentinels_cannot_confirm_a_primary(world, listed):
+    with Sentinel(down_after_ms=30000) as deployment:
+        url = (
+            deployment.url
+            if listed == "all"
+            else f"redis+sentinel://127.0.0.1:{deployment.sentinels[0].port}/main"
+        )
+        client = await world.listening(url)
+        for server in (
+            *deployment.sentinels[1:],
+            *deployment.replicas,
+        ):  # as a partition would look from here
+            server.kill()
+        with pytest.raises(LockUnavailable):
+            await client.lock("a", timeout=4).acquire()
+        with pytest.raises(LockUnavailable):
+            await world.client(url).lock("a").try_acquire()
+
+
+async def test_sentinels_confirm_a_primary_whose_replica_has_died(world):
+    with Sentinel(down_after_ms=30000) as deployment:
+        client = await world.listening(deployment.url)
+        deployment.replicas[0].kill()
+        await client.lock("a", timeout=5).acquire()
+        assert await world.client(deployment.url).lock("b").try_acquire()
+
+
+async def test_a_primary_that_becomes_a_replica_draws_no_storm_of_connections(world, server):
+    with Replicated(0) as deployment:
+        server.kill()
+        client, db = await world.listening(deployment.url), connect(deployment.primary)
+        await client.lock("a", ttl=3).acquire()
+        db.replicaof("127.0.0.1", server.port)
+        await world.sleep(2)
+        assert db.info()["total_connections_received"] < 40

@@ -203,3 +203,12 @@ async def test_tls(world, tmp_path):
         await world.gather([work(client, f"n{n % 3}") for n in range(8) for client in (first, second)])
         with pytest.raises(LockUnavailable, match="certificate"):
             await world.client(f"rediss://127.0.0.1:{port}").lock("a").acquire()
+
+
+async def test_a_server_without_auth_does_not_echo_the_password(world):
+    with (
+        Server("--rename-command", "AUTH", "") as server,
+        pytest.raises(LockUnavailable, match="AUTH") as caught,
+    ):
+        await world.client(server.url.replace("//", "//:hunter2@")).lock("a").acquire()
+    assert "hunter2" not in str(caught.value)

@@ -6,7 +6,7 @@ import pytest
 
 from redislock import LockError, LockLost, LockTimeout
 
-from .support.deployments import leftovers
+from .support.deployments import land_late, leftovers
 
 
 async def test_readers_share_and_exclude_a_writer(client, other, db):
@@ -174,9 +174,7 @@ async def test_a_late_renewal_cannot_stretch_min_hold(world, proxy, db):
     async with client.lock("a", min_hold=2) as lease:
         await lease.extend(100)
         renewal = proxy.requests[-1]
-    late = db.connection_pool.make_connection()
-    late.send_packed_command([renewal])
-    assert late.read_response() == 0
+    assert land_late(db, renewal) == 0
     assert 0 < db.pttl("lock:a") <= 2000
     with pytest.raises(LockTimeout, match="min_hold"):
         await client.lock("a").acquire(0)

@@ -13,7 +13,9 @@ end
 local function join_queue()
   local known = read_waiter(owner)
   local place = known and known.place
-  if not place then
+  if place then
+    redis.call('ZREM', QUEUE, owner) -- a removal first lets a waiter keep its place at maxmemory
+  else
     local last = redis.call('ZRANGE', QUEUE, -1, -1, 'WITHSCORES')[2] or 0
     place = digits(math.max(now_us(), last + 1))
   end

@@ -2,7 +2,7 @@
 -- 64 bytes say "rb1 <b(uilding) or r(eady)> <cells> <hashes> <bits a cell> <build id>"; the cells follow.
 -- A cell is a counter that sticks at its maximum: one bit, or four where keys can be removed.
 --
--- ARGV   "begin", header | "seal", build id | "test" or "remove", "", a key's two hashes
+-- ARGV   "begin", build id, header | "seal", build id | "test" or "remove", "", a key's two hashes
 --        | "add", build id or "", two hashes for each key
 -- Reply  1; 0 for a key that was never added; -1 when that build has been evicted or replaced;
 --        -2 for a removal from a filter of bits. All but "remove" are safe to run twice.
@@ -10,14 +10,22 @@
 local FILTER, HEADER_BYTES = KEYS[1], 64
 local action, build = ARGV[1], ARGV[2]
 
-if action == 'begin' then
-  redis.call('SET', FILTER, build)
-  return 1
-end
-
 local header = redis.call('GETRANGE', FILTER, 0, HEADER_BYTES - 1)
 local state, cells, hashes, width, id = string.match(header, '^rb1 (%a) (%d+) (%d+) (%d) (%x+)')
-if build ~= '' and build ~= id then
+
+-- Changes nothing, but is a write that WAIT can count.
+local function touch()
+  redis.call('SETRANGE', FILTER, 0, 'r')
+end
+
+if action == 'begin' then
+  if build == id then
+    touch() -- a second copy must not wipe what has been added since the first
+  else
+    redis.call('SET', FILTER, ARGV[3])
+  end
+  return 1
+elseif build ~= '' and build ~= id then
   return -1
 elseif action == 'seal' then
   redis.call('SETRANGE', FILTER, 4, 'r')
@@ -48,7 +56,7 @@ local function on_cells(operation, found, amount)
 end
 
 if action == 'add' then
-  redis.call('SETRANGE', FILTER, 0, 'r') -- changes nothing, but is a write that WAIT can count
+  touch()
   for argument = 3, #ARGV, 2 do
     on_cells('INCRBY', offsets(argument), '1')
   end

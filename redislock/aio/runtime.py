@@ -14,6 +14,7 @@ from ..core.clock import now
 from ..core.release import GRACE
 from ..core.runtime import Operation, Peer, Runtime, Steps, log
 from ..core.settings import Endpoint
+from ..errors import LockError
 from .wire import TransportWire
 
 T = TypeVar("T")
@@ -142,6 +143,10 @@ class LoopRuntime(Runtime):
 
     async def _run_from_another_loop(self, steps: Steps[T], finish: bool) -> T:
         if not self.stopped and not self.loop.is_closed():
+            if not self.loop.is_running():
+                raise LockError(
+                    "the event loop that took this lease is not running; use the lease in that loop"
+                )
             handle = asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(self.run_here(steps, finish), self.loop)
             )

@@ -93,7 +93,7 @@ class BaseFilter:
         build = secrets.token_hex(8).encode()
         header = (b"rb1 b %d %d %d %b" % (*self._shape, build)).ljust(HEADER_BYTES)
         # The keys are read only once other callers' additions land in the new filter.
-        yield self._change(engine, b"begin", header)
+        yield self._change(engine, b"begin", build, header)
         yield from self._add(engine, (yield Invoke(load_keys)), build)
         yield self._change(engine, b"seal", build)
 

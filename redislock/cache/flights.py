@@ -16,6 +16,7 @@ class Flight:
         self.outcome: Found | Exception | None = None  # None: the leader left, so try again
         self.turn = Bell()
         self.has_permit = False
+        self.nested = False  # another load waits for it, perhaps with the permit that it would need
 
 
 class Flights:
@@ -27,9 +28,12 @@ class Flights:
         self._refreshing: set[str] = set()
         self._refreshes = 0
 
-    def join(self, key: str, own: Flight, deadline: float) -> Steps[Flight]:
+    def join(self, key: str, own: Flight, deadline: float, nested: bool) -> Steps[Flight]:
         """Returns `own` at once if nobody leads; else the leader's flight, once it has landed."""
         flight = self._flights.setdefault(key, own)
+        if nested:
+            flight.nested = True
+            flight.turn.ring()
         if flight is not own:
             flight.followers.append(bell := Bell())
             yield bell.until(deadline)
@@ -41,7 +45,7 @@ class Flights:
         self._line.append(flight)
         self._admit()
         yield flight.turn.until(deadline)
-        if not flight.has_permit:
+        if not flight.has_permit and not flight.nested:
             raise LockTimeout(f"cannot load {key!r}: Redis is down, and {self._max_loads} loads are running")
 
     def _admit(self) -> None:

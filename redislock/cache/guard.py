@@ -51,7 +51,7 @@ class Guard(Store):
             self._refuse_nesting(key)
             own = Flight()
             try:
-                flight = yield self.flights.join(key, own, deadline)
+                flight = yield self.flights.join(key, own, deadline, nested=any(_inside.get()))
                 if flight is own:
                     yield from self._lead(key, load, policy, own, deadline, isinstance(found, Failure))
             finally:

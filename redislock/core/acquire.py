@@ -176,10 +176,11 @@ def _take_all(
         if any(hold.state != HELD for hold in lease._holds[:reentered]):
             lease.check()
         lost = next(hold.place for hold in holds if hold.state != HELD)
+        lease._loss = None  # before the roll-back, during which a re-entered hold may be lost
         yield from _give_up(engine, lease, reentered)
         if now() >= deadline:
             return lost, [b"busy", b""]
-        lease._loss, taken, window, began = None, 0, len(places), now()
+        taken, window, began = 0, len(places), now()
 
 
 def _try_together(engine: Engine, lease: BaseLease, places: tuple[Place, ...], deadline: float) -> Steps[int]:

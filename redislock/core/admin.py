@@ -30,9 +30,16 @@ class Reading(NamedTuple):
 
 
 def inspect(engine: Engine, place: Place) -> Steps[LockInfo | None]:
+    reading = yield from _read_one(engine, place)
+    return reading.info if reading else None
+
+
+def _read_one(engine: Engine, place: Place) -> Steps[Reading | None]:
     engine.require_open()
     (reading,) = yield from engine.read([place])
-    return reading.info if reading else None
+    if reading and any(holder.mode == "newer" for holder in reading.info.holders):
+        raise records.newer_format(place.name)
+    return reading
 
 
 def locked(engine: Engine, places: Sequence[Place]) -> Steps[bool]:
@@ -82,9 +89,7 @@ def _reading(
         kind = "newer" if records.is_newer(value) else "foreign"
         remaining = ttl_ms / 1000 if ttl_ms >= 0 else None
         holders.append(
-            Holder(
-                value.decode(errors="backslashreplace"), None, None, None, None, None, remaining, "foreign"
-            )
+            Holder(value.decode(errors="backslashreplace"), None, None, None, None, None, remaining, kind)
         )
         owners.append(value)
     for owner, entry in queue:
@@ -131,8 +136,7 @@ def force_release(engine: Engine, place: Place, token: str | None) -> Steps[bool
     """Reads the holders and frees exactly those, so that a second try cannot evict a successor."""
     if token is not None and not isinstance(token, str):
         raise TypeError(f"token must be a string, not {token!r}")
-    engine.require_open()
-    (reading,) = yield from engine.read([place])
+    reading = yield from _read_one(engine, place)
     commands = []
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
         if holder.token == token or (token is None and holder.mode != "foreign"):

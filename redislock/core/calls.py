@@ -49,7 +49,8 @@ class Failure:
         # By name, because valkey-py has exception classes of its own.
         kind = type(error).__name__
         final = kind.startswith("Authentication") or kind in ("ResponseError", "NoPermissionError")
-        return cls(REFUSED if final else DOWN, str(error) or kind)
+        message = str(error).partition(", with args beginning")[0]  # those of AUTH are the password
+        return cls(REFUSED if final else DOWN, message or kind)
 
     @property
     def transient(self) -> bool:

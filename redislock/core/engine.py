@@ -66,6 +66,7 @@ class Engine:
         self.channels = [self.keyspace.channel(self.id)]
         self.followers: dict[bytes, WeakSet[Follower]] = {}
         self.holds: dict[bytes, Hold] = {}  # WAITING or HELD, by owner
+        self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
         self.router = self._make_router()
         self.watchdog = Watchdog(self)
         self.closed = False
@@ -159,7 +160,8 @@ class Engine:
         owner, key = rest[:length], rest[length:]
         hold = self.holds.get(owner)
         if hold is None:
-            if kind == b"grant" and (place := self.keyspace.place_of_key(key)):
+            unwanted = kind == b"grant" and not self.closed and owner not in self.detaching
+            if unwanted and (place := self.keyspace.place_of_key(key)):
                 self.runtime.spawn(release.return_unwanted(self, place, owner))
         elif hold.state == WAITING:
             if kind == b"grant":

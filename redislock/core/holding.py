@@ -100,7 +100,11 @@ def detach(engine: Engine, lease: BaseLease, ttl: Duration | None) -> Steps[str]
     # A hold of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
     parked = Hold(b"ticket:" + engine.new_owner(hold.options.label), hold.place, hold.options, lease)
     lease._holds.append(parked)
-    fence, _ = yield from _transfer(engine, hold.owner, parked, life, hold.deadline)
+    engine.detaching.add(hold.owner)
+    try:
+        fence, _ = yield from _transfer(engine, hold.owner, parked, life, hold.deadline)
+    finally:
+        engine.detaching.discard(hold.owner)
     lease._holds.pop()
     if not fence:
         lease._lose(hold, GONE)

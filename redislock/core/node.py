@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .calls import DOWN, Call, Failure
+from .clock import now
 from .link import Link
 from .listener import Listener
 from .replicas import Replicas
@@ -18,6 +19,7 @@ class Node:
     def __init__(self, topology: Topology, endpoint: Endpoint) -> None:
         self.topology, self.endpoint = topology, endpoint
         self.runtime = topology.runtime
+        self.reset_at = 0.0
         self.link = Link(self)
         self.waiting_link = Link(self, waits=True)  # apart, so that no release queues behind a WAIT
         self.listener = Listener(self)
@@ -31,6 +33,7 @@ class Node:
 
     def reset(self, failure: Failure) -> None:
         """Drops every connection: after a failure the same address may lead to another server."""
+        self.reset_at = now()
         was_connected = self.link.ready or self.waiting_link.ready
         calls = self.link.drop(failure) + self.waiting_link.drop(failure)
         self.replicas.forget()

@@ -81,7 +81,7 @@ class Options:
     """Checked options. They never change, so locks and leases share them."""
 
     __slots__ = (
-        "cancel_on_lost", "label", "max_hold", "min_hold", "mode", "on_lost", "patience",
+        "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "patience",
         "reentrant", "renew", "timeout", "ttl", "ttl_ms", "usable",
     )  # fmt: skip
 
@@ -119,6 +119,7 @@ class Options:
             self.ttl = min(self.ttl, covering(self.max_hold))
         self.ttl_ms = milliseconds(self.ttl)
         self.usable = usable(self.ttl)
+        self.grain = 2.0 ** math.frexp(self.ttl / 60)[1]  # of renewal alarms; near ttls share them
         # A short lease must give up on a silent connection while there is time to renew on another.
         self.patience = PATIENCE if self.ttl >= 4 * PATIENCE else max(self.ttl / 4, 0.25)
 

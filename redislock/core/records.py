@@ -22,7 +22,7 @@ class Holder:
     fence: int | None
     held_for: float | None
     remaining: float | None  # None for a key that never expires
-    mode: str  # "exclusive", "shared", "semaphore:N" or "foreign"
+    mode: str  # "exclusive", "shared", "semaphore:N", "foreign", or in a listing "newer"
 
 
 @dataclass(frozen=True, slots=True)

@@ -131,7 +131,7 @@ def return_unwanted(engine: Engine, place: Place, owner: bytes) -> Steps[None]:
 
 def await_chores(engine: Engine) -> Steps[None]:
     deadline = now() + GRACE
-    while engine.chores and now() < deadline:
+    while engine.chores and not engine.runtime.stopped and now() < deadline:
         yield sleep(0.001)
 
 

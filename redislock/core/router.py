@@ -13,11 +13,13 @@ from .clock import now
 from .node import Node
 from .runtime import Runtime, Steps, sleep
 from .scripts import Script
+from .sentinel import SentinelTopology
 from .settings import Target
-from .topology import CLOSED, Audience, SentinelTopology, Topology
+from .topology import CLOSED, Audience, Topology
 
 _ASKING = pack((b"ASKING",))
 MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
+RECONNECT_EVERY = 0.25  # to a node that says it is a replica
 _ADVICE = {
     "NOPERM": "see the ACL line in redislock's deployment page",
     "OOM": "free some memory or raise maxmemory",
@@ -90,7 +92,7 @@ class Router:
         return asked
 
     def _learn(self, node: Node, failure: Failure) -> None:
-        if failure.code == "READONLY" and (node.link.ready or node.waiting_link.ready):
+        if failure.code == "READONLY" and now() > node.reset_at + RECONNECT_EVERY:
             node.reset(failure)  # its name may lead to the new primary by now
         if failure.code != "TRYAGAIN":
             self.topology.suspect(node)
@@ -111,7 +113,8 @@ class Router:
         todo = list(range(len(commands)))
         resent = False
         while todo:
-            if len(todo) > 1:
+            # A key that ASK has sent elsewhere would only be sent there again.
+            if len(todo) > 1 and not (replies[todo[0]] and replies[todo[0]].code == "ASK"):
                 todo = yield from self._pipeline(script, commands, todo, replies, patience, durable)
                 resent = resent or any(replies[index] and replies[index].may_have_run for index in todo)
             if not todo:

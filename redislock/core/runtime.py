@@ -114,7 +114,7 @@ class Operation:
                 if not awaited.pending:
                     awaited.node.link_for(awaited).submit(awaited)
                 return None
-            if not awaited.rung:
+            if not awaited.rung and not (self.runtime.stopped and awaited.deadline < math.inf):
                 awaited.waiter = self.wake
                 if awaited.deadline < math.inf:
                     self.timer = self.runtime.call_at(awaited.deadline, awaited.ring)
@@ -151,8 +151,8 @@ class Runtime(ABC):
         """Starts to connect. A wire that `listens` sends once, and then only receives."""
 
     @abstractmethod
-    def run(self, steps: Steps[Any]) -> Any:
-        """Runs an operation for a caller. Returns its result, or for async an awaitable of it."""
+    def run(self, steps: Steps[Any], finish: bool = False) -> Any:
+        """Gives an operation's result, or an awaitable of it. With `finish`, it outlasts its caller."""
 
     @abstractmethod
     def wake_by(self, when: float) -> None:

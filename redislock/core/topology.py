@@ -91,6 +91,8 @@ class Topology:
 
     def discover(self) -> Steps[Failure | None]:
         """Reads the map afresh. Callers at the same time share one reading."""
+        if self.closed:
+            return CLOSED
         bell = Bell()
         self._start_discovery(bell)
         yield bell.until()
@@ -115,12 +117,20 @@ class Topology:
                 bell.ring()
 
     def confirm_primary(self, node: Node) -> Steps[bool]:
-        """Asks others whether this node still leads. A plain address has nobody to ask."""
-        if self.can_move:
-            self._suspect = node
-            if (yield from self.discover()):
-                return False
-        return not self.closed and node in self.primaries()
+        """Whether most of the cluster's primaries say that this node leads. A lone one has nobody to ask."""
+        slot, others = self.slot_on(node), [each for each in self.primaries() if each is not node]
+        votes = 1
+        if slot is not None:
+            asked = [ask(other, b"CLUSTER", b"SLOTS") for other in others]
+            for call in (yield from race(self.runtime, asked, lambda _: False)):
+                for first, last, (host, port, *_), *_ in (
+                    [] if isinstance(call.reply, Failure) else call.reply
+                ):
+                    if first <= slot <= last:
+                        if self._announced((host or b"").decode(), port, call.node) is not node:
+                            return False
+                        votes += 1
+        return node in self.primaries() and votes > (len(others) + 1) / 2
 
     def _read_map(self) -> Steps[Failure | None]:
         known = dict.fromkeys([*map(self.node_at, self.target.seeds), *self.nodes.values()])
@@ -147,6 +157,8 @@ class Topology:
             nodes = [self._announced((host or b"").decode(), port, source) for host, port, *_ in servers]
             slots[first : last + 1] = [nodes[0]] * (last + 1 - first)
             members.update(nodes)
+            if not self.slots:
+                nodes[0].replicas.expect(len(nodes) - 1)  # if they are not there, one of them may lead by now
         if not members:
             return Failure("CLUSTERDOWN", "the cluster serves no slots")
         deposed = set(self.primaries()) - set(slots)
@@ -176,53 +188,6 @@ class Topology:
         self.primary, self.slots, self.nodes = None, [], {}
         for node in nodes:
             node.close(CLOSED)
-
-
-class SentinelTopology(Topology):
-    """We ask the Sentinels ourselves: redis-py takes the first answer, even in the middle of a failover."""
-
-    _epoch: int | None = None
-
-    def _read_map(self) -> Steps[Failure | None]:
-        sentinels = [self._ask_sentinel(self.node_at(endpoint)) for endpoint in self.target.sentinels]
-
-        def has_majority(so_far: list[Any]) -> bool:
-            return sum(not isinstance(answer, Failure) for answer in so_far) > len(sentinels) / 2
-
-        # At first only the Sentinel that leads a failover knows of it, so the slower ones get a moment.
-        answers = yield from race(self.runtime, sentinels, has_majority, grace=0.2)
-        views = [answer for answer in answers if not isinstance(answer, Failure)]
-        if self.closed or not views:
-            return CLOSED if self.closed else next(a for a in answers if isinstance(a, Failure))
-        self.has_answered = True
-        epoch, state, replicas, sentinel = max(views, key=lambda view: (view[0], view[2]))
-        if any(view[0] == epoch and b"failover_in_progress" in view[1][b"flags"] for view in views):
-            return Failure(DOWN, "Sentinel is failing over")
-        node = self._announced(state[b"ip"].decode(), int(state[b"port"]), sentinel)
-        if node is not self.primary:
-            if self._epoch is None or epoch <= self._epoch:
-                node.replicas.expect(replicas)  # if they are not there, one of them may lead by now
-            deposed, self.primary = self.primaries(), node
-            self._retire(deposed)
-        self._epoch = epoch
-        return Failure(DOWN, "Sentinel sees the primary as down") if b"_down" in state[b"flags"] else None
-
-    def _ask_sentinel(self, node: Node) -> Steps[tuple[int, dict[bytes, bytes], int, Node] | Failure]:
-        """One Sentinel's view: its epoch, the primary's state, and how many replicas it sees alive."""
-        commands = [(b"SENTINEL", what, self.target.service) for what in (b"MASTER", b"REPLICAS")]
-        call = Call(b"".join(map(pack, commands)), count=2).to(node)
-        yield call
-        for reply in [call.reply] if isinstance(call.reply, Failure) else call.reply:
-            if isinstance(reply, Failure):
-                return Failure(reply.code, f"Sentinel {node.endpoint}: {reply.message}")
-        state = _fields(call.reply[0])
-        # Not by its flags: a promotion disconnects a replica from the Sentinels for a moment.
-        alive = sum(int(_fields(replica)[b"last-ok-ping-reply"]) < 3000 for replica in call.reply[1])
-        return int(state[b"config-epoch"]), state, alive, node
-
-
-def _fields(flat: list[bytes]) -> dict[bytes, bytes]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
 def ask(node: Node, *command: Word) -> Steps[Call]:

@@ -33,7 +33,7 @@ class Watchdog:
         """Plans the next look for when a third of the ttl has gone."""
         options = hold.options
         due = hold.deadline - options.usable + options.ttl / 3
-        self._set_alarm(hold, due - due % (options.ttl / 30))
+        self._set_alarm(hold, due - due % options.grain)
 
     def forget(self, hold: Hold) -> None:
         if hold.alarm is not None:
@@ -87,7 +87,7 @@ class Watchdog:
                 if hold.state == HELD and (
                     hold.alarm is None or hold.alarm is self._alarms.get(hold.deadline)
                 ):
-                    grain = min(hold.options.ttl / 30, 0.25)
+                    grain = min(hold.options.grain, 0.25)
                     self._set_alarm(hold, min(moment - moment % grain + 2 * grain, hold.deadline))
 
     def _await_deadlines(self, holds: list[Hold]) -> None:

@@ -21,7 +21,8 @@ from ..core.records import Holder, LockInfo
 from ..core.runtime import Steps, sleep
 from ..core.scripts import ACQUIRE, RELEASE
 from ..errors import LockError
-from .router import Member, QuorumRouter
+from .member import Member
+from .router import QuorumRouter
 
 
 def unsupported(feature: str) -> LockError:
@@ -76,6 +77,7 @@ class QuorumEngine(Engine):
         router, slot, payload = self.router, hold.place.slot, hold.acquisition(b"")
 
         def ask(member: Member) -> Steps[Any]:
+            member.asked_for.append(hold)
             call = Call(payload, slot, ACQUIRE, hold.options.patience)
             reply = yield from member.request(call, 0)
             if type(reply) is int and hold.state == ENDED:  # perhaps behind the release, if it was sent again

@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core.calls import DOWN, REFUSED, Call, Failure, pack
 from ..core.clock import now
+from ..core.engine import Engine
 from ..core.node import Node
 from ..core.router import Router
 from ..core.runtime import Bell, Steps, sleep
 from ..core.scripts import EXTEND, FORCE_RELEASE, Script
 from ..errors import LockUnavailable
-
-if TYPE_CHECKING:
-    from .engine import QuorumEngine
+from .member import Member
 
 STRAGGLERS = 0.05  # how long a split majority waits for the rest
 MOST_OWED = 8  # by a node that is failing: more would only pile up
 
 
-class Member(Router):
-    """One node of the quorum."""
-
-    identified = False
-    owed = 0
-    failure: Failure | None = None  # its latest, until it answers again
-
-
 class QuorumRouter(Router):
-    def __init__(self, engine: QuorumEngine) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.members = [Member(engine.runtime, target, 0, engine) for target in engine.config.targets]
+        self.members = [Member(engine, target) for target in engine.config.targets]
         self.majority = len(self.members) // 2 + 1
         self.spare = len(self.members) - self.majority
         self.topologies = [member.topology for member in self.members]
@@ -82,7 +73,7 @@ class QuorumRouter(Router):
         finally:
             member.owed -= 1
             self.engine.chores -= 1
-        member.failure = answer if type(answer) is Failure else None
+        member.note(answer if type(answer) is Failure else None)
         return answer
 
     def _identify(self, member: Member) -> Steps[Failure | None]:

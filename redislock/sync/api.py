@@ -30,7 +30,7 @@ class Lease(BaseLease):
     def release(self) -> None:
         """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""
         try:
-            self._engine.runtime.run(release.release(self._engine, self))
+            self._engine.runtime.run(release.release(self._engine, self), True)
         except BaseException:
             self._abandon()
             raise
@@ -77,7 +77,7 @@ class Lease(BaseLease):
                 raise
 
     def _abandon(self, cancelled: bool = False) -> None:
-        self._engine.runtime.run(release.abandon(self._engine, self, cancelled))
+        self._engine.runtime.run(release.abandon(self._engine, self, cancelled), True)
         self._end_trace()
 
 
@@ -170,7 +170,7 @@ class Client(BaseClient[Lock]):
         with self._starting:
             self._closed = True
         if self._running:
-            self._run(self._running.close())
+            self._running.runtime.run(self._running.close(), True)
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,7 @@ from ..core.calls import DOWN, Call, Failure
 from ..core.clock import now
 from ..core.runtime import Bell, Peer, Runtime, Steps
 from ..core.settings import Endpoint
+from ..errors import LockError
 from .wire import SocketWire
 
 T = TypeVar("T")
@@ -56,12 +57,26 @@ class ThreadRuntime(Runtime):
                     return
             self._alarm.wait(wakes_at - now())
 
-    def run(self, steps: Steps[T]) -> T:
+    def _run_later(self, steps: Steps[Any], finish: bool) -> Any:
+        """For a signal handler or finalizer that has interrupted core: a wait here would stop all threads."""
+        if not finish:
+            raise LockError("only release() and close() can be called from a signal or logging handler")
+
+        def run() -> None:
+            with contextlib.suppress(LockError):
+                self.run(steps)
+
+        threading.Thread(target=run, name="redislock-release", daemon=False).start()
+
+    def run(self, steps: Steps[T], finish: bool = False) -> T:
         """Runs an operation in the calling thread, so that Ctrl-C lands in no other caller's.
 
         The thread borrows a connection that nobody else is using, to spare the trip through another thread.
         """
-        mutex = self.mutex
+        mutex: Any = self.mutex
+        if mutex._is_owned():
+            later: T = self._run_later(steps, finish)
+            return later
         wire: Any = None
         peer: Any = None  # the end of the connection that this thread is using or changing
         awaited: Call | Bell | None = None

@@ -5,6 +5,7 @@ import pytest
 from redislock import LockError, LockUnavailable
 from redislock.cache.scripts import BLOOM
 
+from ..support.deployments import land_late
 from ..support.world import real
 
 
@@ -105,3 +106,14 @@ async def test_mistakes(caches):
     for settings in ({"capacity": 0}, {"capacity": 10**9}, {"capacity": 1, "error_rate": 1.0}):
         with pytest.raises(ValueError, match=r"capacity|error_rate"):
             caches.bloom(**settings)
+
+
+async def test_a_late_copy_of_a_builds_start_wipes_nothing(caches, proxy, db):
+    bloom = caches.bloom(proxy.url, capacity=1000)
+
+    def rows():
+        yield from keys("real", 300)
+        land_late(db, next(request for request in proxy.requests if b"begin" in request))
+
+    await bloom.build(rows)
+    assert await passing(bloom, keys("real", 300)) == 300

@@ -161,7 +161,6 @@ async def test_with_redis_down_loads_are_coalesced_and_capped(world, caches, ser
     for row in rows.values():
         row.held = False
     assert [await job for job in jobs] == list("abcde") * 10
-    assert all(row.loads <= 2 for row in rows.values())  # those who came during a load share the next
     server.start()
     await world.until(lambda: is_cached(cache, rows["a"]))
 
@@ -186,3 +185,36 @@ async def test_a_wrong_password_is_raised_and_not_hidden(caches, db):
     db.config_set("requirepass", "x")
     with pytest.raises(LockUnavailable, match=r"(?i)auth"):
         await caches().get_or_load("k", caches.row().load, ttl=60)
+
+
+async def test_with_redis_down_a_load_inside_a_load_needs_no_second_permit(caches, server):
+    cache = caches(max_loads=1)
+    server.kill()
+
+    async def page():
+        return [await cache.get_or_load("user", caches.row().load, ttl=60, timeout=5)]
+
+    assert await cache.get_or_load("page", caches.function(page), ttl=60) == ["old"]
+
+
+async def test_loads_under_way_return_when_the_client_is_closed(world, caches, cache):
+    row = caches.row(held=True)
+    jobs = [world.spawn(cache.get_or_load(key, row.load, ttl=60)) for key in "abc"]
+    await world.until(lambda: row.loads == 3)
+    await world.adapt(real(cache)._client).aclose()
+    row.held = False
+    await world.until(lambda: all(job.done() for job in jobs))
+    assert [await job for job in jobs] == ["old"] * 3
+
+
+async def test_with_redis_down_late_callers_share_the_next_load(world, caches, cache, server):
+    server.kill()
+    first, second = caches.row("old", held=True), caches.row("new", held=True)
+    early = world.spawn(cache.get_or_load("k", first.load, ttl=60))
+    await world.until(lambda: first.loads)
+    late = [world.spawn(cache.get_or_load("k", second.load, ttl=60)) for _ in range(10)]
+    flights = real(cache)._guard().flights._flights
+    for row, followers in ((first, 10), (second, 9)):
+        await world.until(lambda n=followers: len(getattr(flights.get("k"), "followers", ())) == n)
+        row.held = False
+    assert [await job for job in (early, *late)] == ["old", *["new"] * 10] and second.loads == 1

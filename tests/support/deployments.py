@@ -31,6 +31,13 @@ def leftovers(connection):
     return sorted(key for key in connection.scan_iter(count=1000) if not key.endswith(b"}fence"))
 
 
+def land_late(connection, request):
+    """Delivers a copy of a recorded request now. Returns its reply."""
+    late = connection.connection_pool.make_connection()
+    late.send_packed_command([request])
+    return late.read_response()
+
+
 def version(server):
     return tuple(int(part) for part in connect(server).info()["redis_version"].split("."))
 

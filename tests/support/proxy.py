@@ -13,7 +13,7 @@ class Proxy:
         self.refusing = False
         self.requests = []  # every chunk that a client sent
         self._flowing = {way: threading.Event() for way in ("requests", "replies", "pushes")}
-        self._doomed = None
+        self._doomed = self._held_from = None
         self._pairs = set()
         self._subscribers = set()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
@@ -27,10 +27,10 @@ class Proxy:
         for way in ways or self._flowing:
             self._flowing[way].clear()
 
-    def resume(self):
+    def resume(self, *ways):
         self.refusing = False
-        for flowing in self._flowing.values():
-            flowing.set()
+        for way in ways or self._flowing:
+            self._flowing[way].set()
 
     def cut(self, subscribers_only=False):
         for pair in list(self._subscribers if subscribers_only else self._pairs):
@@ -43,6 +43,10 @@ class Proxy:
     def lose_reply_to(self, text):
         """The next request that holds `text` reaches the server, and its connection dies before the reply."""
         self._doomed = text
+
+    def hold_replies_from(self, text):
+        """Keeps back replies, beginning with that to the next request that holds `text`."""
+        self._held_from = text
 
     def close(self):
         with contextlib.suppress(OSError):
@@ -79,6 +83,9 @@ class Proxy:
             self.requests.append(data)
             if b"SUBSCRIBE" in data:
                 self._subscribers.add(pair)
+            if self._held_from and self._held_from in data:
+                self._held_from = None
+                self.hold("replies")
             if self._doomed and self._doomed in data:
                 self._doomed, state["doomed"] = None, True
             self._flowing["requests"].wait()
