@@ -95,7 +95,7 @@ async def test_a_shard_fails_over_and_the_others_never_notice(world, fault):
         doomed = cluster.servers[0]
         client, other = world.client(doomed.url), world.client(doomed.url)
         name, calm = name_on(cluster, doomed), name_on(cluster, cluster.servers[1])
-        lease, bystander = await client.lock(name).acquire(), await client.lock(calm, ttl=0.9).acquire()
+        lease, bystander = await client.lock(name).acquire(), await client.lock(calm, ttl=2).acquire()
         waiter = world.spawn(other.lock(name).acquire())
         await world.queued(client, name, 1)
         os.kill(doomed.pid, fault)

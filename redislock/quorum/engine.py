@@ -77,7 +77,6 @@ class QuorumEngine(Engine):
         router, slot, payload = self.router, hold.place.slot, hold.acquisition(b"")
 
         def ask(member: Member) -> Steps[Any]:
-            member.asked_for.append(hold)
             call = Call(payload, slot, ACQUIRE, hold.options.patience)
             reply = yield from member.request(call, 0)
             if type(reply) is int and hold.state == ENDED:  # perhaps behind the release, if it was sent again

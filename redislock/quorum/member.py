@@ -1,20 +1,21 @@
-"""One node of a quorum, and what it may still hold after it has failed."""
+"""One node of a quorum, and the releases that it missed while it was away."""
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Sequence
 
 from ..core.calls import Failure
 from ..core.clock import now
 from ..core.engine import Engine
-from ..core.holds import ENDED, Hold
 from ..core.options import PATIENCE
 from ..core.router import Router
 from ..core.runtime import Steps, sleep
 from ..core.scripts import RELEASE
 from ..core.settings import Target
 
-MOST_IN_DOUBT = 1000  # older grants are left to expire
+# Past either limit, a grant is left to expire.
+MOST_MISSED = 1000
+CATCH_UP_FOR = 60.0
 
 
 class Member(Router):
@@ -23,31 +24,26 @@ class Member(Router):
         self.identified = False
         self.owed = 0
         self.failure: Failure | None = None  # its latest, until it answers again
-        self.asked_for: deque[Hold] = deque(maxlen=MOST_IN_DOUBT)
-        self._in_doubt: list[Hold] = []
-        self._sweeping = False
+        self._missed: list[tuple[int, bytes]] = []
 
-    def note(self, failure: Failure | None) -> None:
-        self.failure = failure
-        if failure:  # it may have missed the release of anything that it was asked for lately
-            self._in_doubt = [*self._in_doubt, *self.asked_for][-MOST_IN_DOUBT:]
-            self.asked_for.clear()
-            if self._in_doubt and not self._sweeping:
-                self._sweeping = True
-                self.topology.runtime.spawn(self._sweep())
+    def missed(self, releases: Sequence[tuple[int, bytes]]) -> None:
+        """Keeps these to send when the node is back. The earliest matter: later grants never reached it."""
+        idle = not self._missed
+        self._missed += releases[: MOST_MISSED - len(self._missed)]
+        if idle and self._missed:
+            self.topology.runtime.spawn(self._catch_up())
 
-    def _sweep(self) -> Steps[None]:
-        """Removes what a node still holds when it comes back, for as long as that could be anything."""
-        began = now()
-        while self._in_doubt and not self.topology.closed:
-            yield sleep(0.25)
-            ended = [hold for hold in self._in_doubt if hold.state == ENDED]
-            commands = [(hold.place.slot, hold.release()) for hold in ended]
-            # One alone first, so that a node which is still away is not sent them all.
-            replies, _ = yield from self.request_all(RELEASE, commands[:1], 0, PATIENCE)
-            if replies and type(replies[0]) is int:
-                replies, _ = yield from self.request_all(RELEASE, commands, 0, PATIENCE)
-            swept = {hold for hold, reply in zip(ended, replies, strict=False) if type(reply) is int}
-            swept.update(hold for hold in ended if now() > max(began, hold.deadline) + hold.options.ttl)
-            self._in_doubt = [hold for hold in self._in_doubt if hold not in swept]
-        self._sweeping = False
+    def _catch_up(self) -> Steps[None]:
+        gives_up_at = now() + CATCH_UP_FOR
+        batch = 1  # so that a node which is still away is not sent them all
+        while self._missed and not self.topology.closed and now() < gives_up_at:
+            if batch == 1:
+                yield sleep(0.25)
+            releases = self._missed[:batch]
+            replies, _ = yield from self.request_all(RELEASE, releases, 0, PATIENCE)
+            if any(isinstance(reply, Failure) for reply in replies):
+                batch = 1
+            else:
+                del self._missed[: len(releases)]
+                batch = MOST_MISSED
+        self._missed.clear()

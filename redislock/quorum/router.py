@@ -12,7 +12,7 @@ from ..core.engine import Engine
 from ..core.node import Node
 from ..core.router import Router
 from ..core.runtime import Bell, Steps, sleep
-from ..core.scripts import EXTEND, FORCE_RELEASE, Script
+from ..core.scripts import EXTEND, FORCE_RELEASE, RELEASE, Script
 from ..errors import LockUnavailable
 from .member import Member
 
@@ -33,7 +33,10 @@ class QuorumRouter(Router):
         self._duplicate: Failure | None = None
 
     def poll(
-        self, ask: Callable[[Member], Steps[Any]], decided: Callable[[list[Any]], bool]
+        self,
+        ask: Callable[[Member], Steps[Any]],
+        decided: Callable[[list[Any]], bool],
+        releases: Sequence[tuple[int, bytes]] = (),
     ) -> Steps[list[Any] | Failure]:
         """The answers so far, once they decide the matter; a Failure if no majority can answer."""
         answers: list[Any] = []
@@ -44,6 +47,8 @@ class QuorumRouter(Router):
             nonlocal waiting
             answer = yield from self._ask(member, ask)
             (failures if type(answer) is Failure else answers).append(answer)
+            if type(answer) is Failure:
+                member.missed(releases)
             waiting -= 1
             if not waiting or len(failures) > self.spare or len(answers) >= self.majority:
                 bell.ring()
@@ -73,7 +78,7 @@ class QuorumRouter(Router):
         finally:
             member.owed -= 1
             self.engine.chores -= 1
-        member.note(answer if type(answer) is Failure else None)
+        member.failure = answer if type(answer) is Failure else None
         return answer
 
     def _identify(self, member: Member) -> Steps[Failure | None]:
@@ -117,7 +122,9 @@ class QuorumRouter(Router):
             return [self._verdict(votes) for votes in zip(*answers, strict=True)]
 
         while commands:
-            answers = yield from self.poll(ask, lambda so_far: None not in verdicts(so_far))
+            answers = yield from self.poll(
+                ask, lambda so_far: None not in verdicts(so_far), commands if script is RELEASE else ()
+            )
             if isinstance(answers, Failure):
                 replies: list[Any] = [answers] * len(commands)
                 resent = True
