@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import multiprocessing
 import threading
 import time
@@ -19,7 +20,8 @@ from redislock.testing import Server
 from .harness import SLICE, Limits, Row, rate
 
 PRODUCT = {"id": 10001, "name": "Kettle", "price": 29.5, "tags": ["kitchen", "steel"], "stock": 100}
-CATALOGUE = [{**PRODUCT, "id": number, "name": f"Kettle {number}"} for number in range(1000)]
+# Through JSON so that, like rows from a database, they share no objects for pickle to store once.
+CATALOGUE = [json.loads(json.dumps({**PRODUCT, "id": n, "name": f"Kettle {n}"})) for n in range(1000)]
 
 
 def ours(url, **settings):

@@ -28,7 +28,10 @@ class InCaller(Operation):
     future: asyncio.Future[None]
 
     def wake(self) -> None:
-        if not self.future.done() and not self.future.get_loop().is_closed():
+        runtime: Any = self.runtime
+        if runtime.answered is not None:
+            runtime.answered.append(self.future)
+        elif not self.future.done() and not runtime.loop.is_closed():
             self.future.set_result(None)
 
     def ended(self, result: Any, error: Exception | None) -> None:
@@ -54,6 +57,7 @@ class LoopRuntime(Runtime):
         super().__init__()
         self.loop = asyncio.get_running_loop()
         self.wires: set[TransportWire] = set()
+        self.answered: list[asyncio.Future[None]] | None = None  # while replies are being read
         self._wakes_at = math.inf
         self._handle: asyncio.TimerHandle | None = None
         self._context = contextvars.Context()  # so that we keep no caller's variables alive
@@ -84,6 +88,24 @@ class LoopRuntime(Runtime):
     def descriptors(self) -> list[int]:
         sockets = [wire.transport.get_extra_info("socket") for wire in self.wires if wire.transport]
         return [each.fileno() for each in sockets if each]
+
+    def deliver(self, peer: Peer, replies: list[Any]) -> None:
+        """Gives replies to core, and resumes their tasks now: the next turn of the loop would cost a poll."""
+        answered: list[Any] = []
+        with self.mutex:
+            self.answered = answered
+            try:
+                peer.received(replies)
+            finally:
+                self.answered = None
+        for future in answered:
+            if not future.done():
+                callbacks = future._callbacks or ()
+                for callback, _ in callbacks:
+                    future.remove_done_callback(callback)
+                future.set_result(None)
+                for callback, context in callbacks:
+                    context.run(callback, future)
 
     def soon(self, action: Callable[..., object], *arguments: object) -> None:
         """From any thread."""

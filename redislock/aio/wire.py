@@ -92,16 +92,13 @@ class TransportWire(asyncio.BufferedProtocol):
         reader.feed(self._buffer, 0, nbytes)
         while (reply := reader.gets()) is not _INCOMPLETE:
             replies.append(reply)
-        self._receive(replies)
-
-    def _receive(self, replies: list[Any]) -> None:
-        with self.runtime.mutex:
-            if not self._closed:
-                self._owed -= len(replies)
-                self._crowded = self._owed > 0 or len(replies) > 2
-                self.peer.received(replies)
-                if not self._unsent and self.peer.queue:
-                    self._write()  # it was held back behind a WAIT
+        if self._closed:
+            return
+        self._owed -= len(replies)
+        self._crowded = self._owed > 0 or len(replies) > 2
+        self.runtime.deliver(self.peer, replies)
+        if self.peer.queue:
+            self._write_soon()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.runtime.wires.discard(self)

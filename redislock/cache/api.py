@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar, Unpack
 from ..core.client import BaseClient, Function
 from ..core.decorator import Template
 from ..core.keys import Keyspace
-from ..core.options import SHORTEST_TTL, Duration, Options, count, seconds, timeout_seconds
+from ..core.options import PATIENCE, SHORTEST_TTL, Duration, Options, count, seconds, timeout_seconds
 from .bloom import BaseFilter
 from .entries import Codec, ExactJson, decode
 from .guard import Guard, Load
@@ -43,6 +43,8 @@ class BaseCache:
         if codec is not None and not (hasattr(codec, "dumps") and hasattr(codec, "loads")):
             raise TypeError("a codec needs dumps() and loads()")
         lease_ttl = seconds("lease_ttl", lease_ttl, SHORTEST_TTL)
+        loader = Options(lease_ttl, label="load")
+        loader.outage = PATIENCE  # a reader can go to the database instead
         self._client: Any = client
         self._codec = codec or ExactJson()
         self._settings = Settings(
@@ -52,7 +54,7 @@ class BaseCache:
             jitter,
             seconds("none_ttl", none_ttl, 0.001),
             count("max_loads", max_loads, 1, 10**4),
-            loader=Options(lease_ttl, label="load"),
+            loader=loader,
             writer=Options(lease_ttl, label="write"),
         )
         self._plain_policy = functools.lru_cache(64, typed=True)(functools.partial(Policy, self._settings))

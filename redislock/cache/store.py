@@ -53,9 +53,6 @@ class Claim(Hold):
         arguments = self.owner, self.mode, self.options.ttl_ms, heartbeat, self.margin
         return evalsha(CLAIM, self.place, *arguments, more_keys=self.value_keys)
 
-    def rides_out(self) -> float:
-        return PATIENCE
-
 
 class Store:
     """One cache on one engine."""

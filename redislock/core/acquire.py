@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import random
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LockError, LockTimeout, LockUnavailable
@@ -15,7 +14,7 @@ from .holds import HELD, Hold
 from .keys import Place
 from .listener import POLL
 from .options import PATIENCE
-from .runtime import Steps, log
+from .runtime import Steps, backoff, log
 from .scripts import ACQUIRE
 
 if TYPE_CHECKING:
@@ -80,22 +79,20 @@ def take(engine: Engine, hold: Hold, deadline: float) -> Steps[Refusal | None]:
         beat += 1
         heartbeat = b"%d %b" % (beat, address) if waiting else b""
         call = Call(hold.acquisition(heartbeat), place.slot, hold.script, options.patience, True)
-        reply = yield from router.request(call, min(deadline, asked_at + hold.rides_out()))
-        if engine.closed:
-            engine.require_open()
-        if type(reply) is Failure:
-            raise router.unavailable(f"acquire lock {place.name!r}", reply, hold.script)
-        call.node.listener.wake()
+        gives_up_at = asked_at + options.outage
+        reply = yield from router.request(call, deadline if deadline < gives_up_at else gives_up_at)
+        if address is POLL and type(reply) is not Failure:
+            call.node.listener.wake()
+        if type(reply) is int and engine.accept(hold, reply, call.sent_at):
+            return None
 
-        if type(reply) is int:
-            if engine.accept(hold, reply, call.sent_at):
-                return None
-            late += 1
-            if late == 3:
-                raise router.unavailable(f"acquire lock {place.name!r}", TOO_SLOW)
-            asked_at = now()
+        engine.require_open()
+        if type(reply) is int and late < 2:
+            late, asked_at = late + 1, now()
             continue
-
+        if type(reply) is not list:
+            failure = reply if isinstance(reply, Failure) else TOO_SLOW
+            raise router.unavailable(f"acquire lock {place.name!r}", failure, hold.script)
         if not waiting or reply[0] != b"busy":
             # The script has taken us out of the queue, unless it refused before it got that far.
             hold.settled = not call.resent and (beat == 1 or reply[0] not in (b"limit", b"newer"))
@@ -109,28 +106,19 @@ def take(engine: Engine, hold: Hold, deadline: float) -> Steps[Refusal | None]:
             log.warning("still waiting for lock %r, which is %s", place.name, records.describe(holder))
 
         late, polls = 0, polls + 1
-        look_at = min(asked_at + options.ttl / 3, now() + (reply[2] + 1) / 1000, deadline)
+        look_in = (reply[2] + 1) / 1000
         if address is POLL or call.node is not node or not records.is_ours(holder):
             # No push will come: we have no subscription yet, or the holder is another library.
-            look_at = min(
-                look_at, now() + min(0.005 * 1.5 ** min(polls, 20), LONGEST_POLL) * random.uniform(0.7, 1)
-            )
-        yield hold.bell.until(
-            look_at, call.node.listener.expect(len(engine.holds) == 1 and not engine.followers)
-        )
-        engine.require_open()
+            look_in = min(look_in, backoff(polls, LONGEST_POLL))
+        source = call.node.listener.expect(alone=len(engine.holds) == 1 and not engine.followers)
+        yield hold.bell.until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
 
         # A pushed grant lasts from the heartbeat that it echoes. Any other push only says: ask again.
         push, hold.push = hold.push, None
-        trusted = (
-            push
-            and push[1] == beat
-            and hold.trusts_pushes
-            and options.renew
-            and not call.node.replicas.demanding
-        )
-        if push and trusted and engine.accept(hold, push[0], asked_at):
+        needs_confirming = call.node.replicas.demanding or not options.renew or not hold.trusts_pushes
+        if push and push[1] == beat and not needs_confirming and engine.accept(hold, push[0], asked_at):
             return None
+        engine.require_open()
         asked_at = now()
 
 

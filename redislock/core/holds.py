@@ -70,10 +70,6 @@ class Hold:
             heartbeat,
         )
 
-    def rides_out(self) -> float:
-        """The longest outage through which its acquisition keeps trying."""
-        return self.options.ttl
-
     def extension(self, ttl: bytes) -> bytes:
         owner, place = self.owner, self.place
         if self.mode == EXCLUSIVE:

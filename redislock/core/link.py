@@ -25,7 +25,7 @@ class Link:
         self.waits = waits  # its batches end in WAIT, which blocks whatever is behind it
         self.wire: Wire | None = None
         self.ready = False
-        self.queue: list[Call] = []
+        self.queue: deque[Call] = deque()
         self.flight: deque[Call] = deque()
         self._heard_at = 0.0
         self._timer: Timer | None = None
@@ -58,7 +58,10 @@ class Link:
         if not self.queue or (self.waits and self.flight):
             return b"", 0
         moment, owed, payloads, durable = now(), 0, [], []
-        for call in self.queue:
+        queue, flight = self.queue, self.flight
+        while queue and owed < LARGEST_BATCH:
+            call = queue.popleft()
+            flight.append(call)
             call.sent_at = moment
             payloads.append(call.payload)
             owed += (call.count or 1) + call.skip
@@ -66,10 +69,6 @@ class Link:
                 call.reply = []
             if call.durable:
                 durable.append(call)
-            if owed >= LARGEST_BATCH:
-                break
-        self.flight += self.queue[: len(payloads)]
-        del self.queue[: len(payloads)]
         if durable and moment >= self.node.replicas.check_at:
             check = self.node.replicas.gate(durable, self.waits)
             self.flight.append(check)
@@ -112,7 +111,7 @@ class Link:
             call.reply = failure
         calls = [call for call in (*self.flight, *self.queue) if not call.gated]
         self.flight.clear()
-        self.flight, self.queue = deque(), []
+        self.flight, self.queue = deque(), deque()
         return calls
 
     def _check_at(self, when: float, patience: float) -> None:

@@ -81,8 +81,8 @@ class Options:
     """Checked options. They never change, so locks and leases share them."""
 
     __slots__ = (
-        "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "patience",
-        "reentrant", "renew", "timeout", "ttl", "ttl_ms", "usable",
+        "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "outage",
+        "patience", "reentrant", "renew", "timeout", "ttl", "ttl_ms", "usable",
     )  # fmt: skip
 
     def __init__(
@@ -118,6 +118,7 @@ class Options:
             self.max_hold = seconds("max_hold", max_hold, SHORTEST_TTL)
             self.ttl = min(self.ttl, covering(self.max_hold))
         self.ttl_ms = milliseconds(self.ttl)
+        self.outage = self.ttl  # the longest that an acquisition rides out
         self.usable = usable(self.ttl)
         self.grain = 2.0 ** math.frexp(self.ttl / 60)[1]  # of renewal alarms; near ttls share them
         # A short lease must give up on a silent connection while there is time to renew on another.

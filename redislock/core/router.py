@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from ..errors import LockUnavailable
 from .calls import AGAIN, DOWN, SILENT, UNCONFIRMED, Call, Failure, pack
 from .clock import now
 from .node import Node
-from .runtime import Runtime, Steps, sleep
+from .runtime import Runtime, Steps, backoff, sleep
 from .scripts import Script
 from .sentinel import SentinelTopology
 from .settings import Target
@@ -78,8 +77,7 @@ class Router:
             misdirected = failure.code == "READONLY" and not topology.can_move
             if now() >= until or not (self.has_worked or (topology.has_answered and not misdirected)):
                 return failure
-            pause = min(0.01 * 2 ** min(failures, 6), call.patience / 4) * random.uniform(0.5, 1)
-            yield sleep(min(pause, until - now()))
+            yield sleep(min(backoff(failures, call.patience / 4), until - now()))
 
     def _detour(self, call: Call, payload: bytes, failure: Failure, asked: Node | None) -> Node | None:
         """Readies a call to be sent again at once. Returns the node that ASK named, while that stands."""
@@ -172,7 +170,7 @@ class Router:
         return failed
 
     def primaries(self) -> Steps[list[tuple[Router, Node]]]:
-        if failure := (yield from self.topology.discover()):
+        if self.topology.is_stale and (failure := (yield from self.topology.discover())):
             raise self.unavailable("find the servers", failure)
         return [(self, node) for node in self.topology.primaries()]
 

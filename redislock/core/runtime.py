@@ -12,6 +12,7 @@ import itertools
 import logging
 import math
 import os
+import random
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -55,6 +56,11 @@ Steps = Generator[Call | Bell, None, T]
 
 def sleep(duration: float) -> Bell:
     return Bell().until(now() + duration)
+
+
+def backoff(tries: int, longest: float) -> float:
+    """A pause that grows from a few milliseconds, with jitter so that clients fall out of step."""
+    return min(0.004 * 1.6 ** min(tries, 20), longest) * random.uniform(0.5, 1)
 
 
 class Wire(Protocol):

@@ -54,6 +54,11 @@ class Topology:
         """Whether someone can tell us of a new primary."""
         return bool(self.slots or self.target.sentinels)
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether reading the map again could show other primaries."""
+        return not self.primaries() or (self.can_move and now() > self._discovered_at + REFRESH_EVERY)
+
     def node_for(self, slot: int) -> Node | None:
         return self.primary or (self.slots[slot] if self.slots else None)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import random
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from ..core.keys import Place
 from ..core.lease import BaseLease
 from ..core.node import Node
 from ..core.records import Holder, LockInfo
-from ..core.runtime import Steps, sleep
+from ..core.runtime import Steps, backoff, sleep
 from ..core.scripts import ACQUIRE, RELEASE
 from ..errors import LockError
 from .member import Member
@@ -70,8 +69,7 @@ class QuorumEngine(Engine):
                     return refusal
                 self.counts.waited += not attempts
             attempts += 1
-            pause = min(0.002 * 1.5 ** min(attempts, 20), LONGEST_POLL / 4) * random.uniform(0.2, 1)
-            yield sleep(min(pause, deadline - now()))
+            yield sleep(min(backoff(attempts, LONGEST_POLL / 4), deadline - now()))
 
     def _vote(self, hold: Hold) -> Steps[list[Any] | Failure]:
         router, slot, payload = self.router, hold.place.slot, hold.acquisition(b"")
