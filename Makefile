@@ -16,7 +16,7 @@ lint: .venv/dev
 	$(BIN)/mypy --strict
 	sh scripts/lint-lua.sh
 
-bench: .venv/dev server
+bench: .venv/bench server
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/dev server
@@ -33,6 +33,6 @@ server:
 	$(BIN)/pip install --quiet --editable '.[testing]'
 	@touch $@
 
-.venv/dev: .venv/base
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/dev .venv/bench: .venv/base
+	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	@touch $@

@@ -4,12 +4,14 @@ import logging
 import os
 import platform
 import sys
+from pathlib import Path
 
 import redis
 
 from redislock.testing import Server
 
-from . import cache, family, lone, operations, scale, topologies
+from . import cache, chart, family, lone, operations, scale, soak, topologies
+from .harness import Row
 
 GROUPS = {
     "uncontended": lone.uncontended,
@@ -25,21 +27,28 @@ GROUPS = {
     "operations": operations.rows,
     "cli": operations.cli_rows,
 }
+ON_REQUEST = {"soak": soak.rows}
+CHARTED = ("uncontended", "contended", "quorum", "cache")
 
 
 def main(names):
-    if unknown := set(names) - set(GROUPS):
-        sys.exit(f"no group {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
+    if unknown := set(names) - set(GROUPS | ON_REQUEST):
+        sys.exit(f"no group {unknown.pop()!r}; choose from {', '.join(GROUPS | ON_REQUEST)}")
     with Server("--save", "") as server:  # an argument insists on a real server
         version = redis.Redis.from_url(server.url).info()["redis_version"]
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
     print(f"redis-py {redis.__version__}, {server.kind} {version}")
     logging.disable()  # some workloads lose leases on purpose
-    missed = []
+    missed, ratios = [], []
     for name in names or GROUPS:
-        with GROUPS[name]() as rows:
+        with (GROUPS | ON_REQUEST)[name]() as rows:
             for row in rows:
                 missed += row.run()
+                if name in CHARTED and isinstance(row, Row):
+                    ratios += [(row.title, peer, row.ratios[peer]) for peer in row.targets]
+    if not names:
+        Path("build").mkdir(exist_ok=True)
+        chart.draw(ratios, "build/speed.svg")
     print("\nEvery target was met." if not missed else "\nMissed:\n  " + "\n  ".join(missed))
 
 

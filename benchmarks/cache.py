@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from redislock.cache import AsyncCache, Cache
 from redislock.testing import Server
 
 from .harness import SLICE, Limits, Row, rate
+from .workloads import workers
 
 PRODUCT = {"id": 10001, "name": "Kettle", "price": 29.5, "tags": ["kitchen", "steel"], "stock": 100}
 # Through JSON so that, like rows from a database, they share no objects for pickle to store once.
@@ -82,26 +82,15 @@ def _ask(connect, url, pipe):
 @contextmanager
 def stampede(connect, url):
     """Yields a function: the ms from the end of a load until the last of 64 callers in 4 processes has it."""
-    context, keys = multiprocessing.get_context("spawn"), itertools.count()
-    pipes = [context.Pipe() for _ in range(4)]
-    workers = [context.Process(target=_ask, args=(connect, url, far), daemon=True) for _, far in pipes]
-    for worker in workers:
-        worker.start()
+    keys = itertools.count()
 
     def run():
-        key = f"hot:{next(keys)}"
-        for near, _ in pipes:
-            near.send(key)
-        loads, served = zip(*(near.recv() for near, _ in pipes), strict=True)
+        loads, served = zip(*ask(f"hot:{next(keys)}"), strict=True)
         (loaded,) = itertools.chain(*loads)  # exactly one load
         return (max(served) - loaded) * 1000
 
-    try:
+    with workers(4, _ask, connect, url) as ask:
         yield run
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.join()
 
 
 @contextmanager

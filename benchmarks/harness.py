@@ -19,6 +19,7 @@ class Row:
     targets: dict[str, float] = field(default_factory=dict)  # by peer: how many times better we must be
     lower_is_better: bool = False
     rounds: int = ROUNDS
+    ratios: dict[str, float] = field(default_factory=dict)  # by peer, once it has run
 
     def run(self):
         """Prints the medians, and returns the targets missed."""
@@ -35,7 +36,7 @@ class Row:
             line = f"  {name:<38}{median:>11,.{0 if median >= 100 else 2}f}"
             if theirs is not ours:
                 ratios = [b / a if self.lower_is_better else a / b for a, b in zip(ours, theirs, strict=True)]
-                ratio = statistics.median(ratios)
+                ratio = self.ratios[name] = statistics.median(ratios)
                 line += f"   ours {ratio:6.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
                 if name in self.targets:
                     met = ratio >= self.targets[name]

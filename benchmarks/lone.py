@@ -25,12 +25,12 @@ def ours(url):
 
 
 def redis_py(url):
-    connection = redis.Redis.from_url(url)
+    # Its default pool raises when more than 100 callers use it at once.
+    connection = redis.Redis.from_url(url, max_connections=2000)
     return lambda name: connection.lock(name, timeout=TTL)
 
 
 def async_redis_py(url):
-    # Its default pool raises when more than 100 tasks use it at once.
     connection = redis.asyncio.Redis.from_url(url, max_connections=2000)
     return lambda name: connection.lock(name, timeout=TTL)
 

@@ -108,10 +108,10 @@ class Table:
                 "+1 ms": stack.enter_context(delayed(server.port)),
             }
             columns = [(measure(url, False), measure(url, True)) for url in urls.values()]
-        print(f"\n{'Operations (median µs, sync / async)':<36}" + "".join(f"{title:>17}" for title in urls))
+        print(f"\n{'Operations (median µs, sync / async)':<36}" + "".join(f"{title:>19}" for title in urls))
         for title in columns[0][0]:
             print(
-                f"  {title:<34}" + "".join(f"{f'{a[title]:,.0f} / {b[title]:,.0f}':>17}" for a, b in columns)
+                f"  {title:<34}" + "".join(f"{f'{a[title]:,.0f} / {b[title]:,.0f}':>19}" for a, b in columns)
             )
         return []
 

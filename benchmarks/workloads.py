@@ -93,27 +93,38 @@ def _contend(connect, url, pipe):
 
 
 @contextmanager
-def processes(connect, url, count):
-    """Yields `run(body, pause)`, which gives the holds a second and the 99th percentile wait in ms."""
+def workers(count, target, *arguments):
+    """Processes that each run `target(*arguments, pipe)`. Yields a function that asks them all."""
     context = multiprocessing.get_context("spawn")
     pipes = [context.Pipe() for _ in range(count)]
-    workers = [context.Process(target=_contend, args=(connect, url, far), daemon=True) for _, far in pipes]
-    for worker in workers:
+    started = [context.Process(target=target, args=(*arguments, far), daemon=True) for _, far in pipes]
+    for worker in started:
         worker.start()
+
+    def ask(order):
+        for near, _ in pipes:
+            near.send(order)
+        return [near.recv() for near, _ in pipes]
+
+    try:
+        yield ask
+    finally:
+        for worker in started:
+            worker.kill()
+            worker.join()
+
+
+@contextmanager
+def processes(connect, url, count):
+    """Yields `run(body, pause)`, which gives the holds a second and the 99th percentile wait in ms."""
 
     def run(body=0.0, pause=0.0, seconds=1.0):
         start = time.monotonic() + 0.05
-        for near, _ in pipes:
-            near.send((start, start + seconds, body, pause))
-        visits = [visit for near, _ in pipes for visit in near.recv()]
+        visits = [visit for each in ask((start, start + seconds, body, pause)) for visit in each]
         require_no_overlap((entered, left) for _, entered, left in visits)
         waits = [entered - asked for asked, entered, _ in visits] or [0, 0]
         in_time = sum(left <= start + seconds for _, _, left in visits)
         return in_time / seconds, statistics.quantiles(waits, n=100)[98] * 1000
 
-    try:
+    with workers(count, _contend, connect, url) as ask:
         yield run
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.join()

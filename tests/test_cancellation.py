@@ -233,7 +233,7 @@ async def test_a_real_ctrl_c_while_holding_or_waiting(world, child, other, db, i
     world.is_async = interface == "async"
     process = child(f"""
         async with world.client(url).lock("{name}"):
-            await world.sleep(60)
+            await world.until(lambda: False, 60)  # Python can miss a signal that comes just before a sleep
     """)
     world.is_async = True
     await world.until(lambda: len(leftovers(db)) > 1)

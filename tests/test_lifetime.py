@@ -187,3 +187,18 @@ def test_release_from_a_signal_handler_that_has_interrupted_the_library(server, 
             with pytest.raises(redislock.LockError, match="signal"):
                 client.lock("b").acquire()
         wait_for(lambda: leftovers(db) == [], 5)
+
+
+async def test_a_distant_server_gets_a_bounded_number_of_connections(world, proxy, db):
+    client, proxy.delay = world.client(proxy.url), 0.002
+
+    async def work(name):
+        for _ in range(40):
+            async with client.lock(name):
+                pass
+        assert await client.lock(name, shared=True).try_acquire()
+        await client.force_release(name)
+
+    await world.gather([work(f"n{number}") for number in range(16)])
+    assert len(db.client_list()) - 1 == (2 if world.is_async else 5)
+    assert leftovers(db) == []

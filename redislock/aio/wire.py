@@ -62,8 +62,6 @@ class TransportWire(asyncio.BufferedProtocol):
                 self.peer.connected()
 
     def flush(self) -> None:
-        if not self.peer.queue:
-            return
         self._unsent += 1
         if self._unsent == EARLY_BATCH or (self._unsent == 1 and not self._crowded):
             self._write()

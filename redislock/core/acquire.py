@@ -99,7 +99,8 @@ def take(engine: Engine, hold: Hold, deadline: float) -> Steps[Refusal | None]:
             refusal: Refusal = reply
             return refusal
         holder = reply[1]
-        if not polls:
+        if not hold.waited:
+            hold.waited = True
             engine.counts.waited += 1
         if not warned and asked_at - started > options.ttl:
             warned = True

@@ -13,10 +13,12 @@ from .options import PATIENCE
 from .scripts import Script
 
 if TYPE_CHECKING:
+    from .link import Link
     from .node import Node
 
 Word = bytes | str | int | float
 pack: Callable[[Any], bytes] = pack_command
+PING = pack((b"PING",))
 
 # Our own failure codes. Redis's are in capitals.
 DOWN = "down"  # the connection failed
@@ -66,8 +68,8 @@ class Call:
     """Packed commands on their way to one node. An operation yields it, and resumes when `reply` is set."""
 
     __slots__ = (
-        "count", "doubt", "durable", "gated", "node", "patience", "payload", "pending", "reply",
-        "resent", "script", "sent_at", "skip", "slot", "waiter",
+        "count", "doubt", "durable", "gated", "link", "node", "patience", "payload", "pending",
+        "reply", "resent", "script", "sent_at", "skip", "slot", "waiter",
     )  # fmt: skip
 
     node: Node
@@ -86,7 +88,8 @@ class Call:
         self.payload, self.slot, self.script, self.patience = payload, slot, script, patience
         self.durable = durable  # a positive reply counts only once the replicas have it
         self.count = count  # 0 for one command and a bare reply, else the length of a list of replies
-        self.skip = 0  # leading replies to drop (ASKING's)
+        self.link: Link | None = None  # if it must go on this one
+        self.skip = 0  # leading replies to drop: ASKING's or PING's
         self.pending = self.gated = False
         self.resent = False  # an earlier copy may have run
         self.doubt: Failure | None = None  # why a durable call's positive reply does not count

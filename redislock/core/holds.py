@@ -35,7 +35,7 @@ _RELEASE = RELEASE.head(6, 2) + b"%b" + _WORD * 2
 class Hold:
     __slots__ = (
         "alarm", "bell", "deadline", "ends", "fence", "leases", "mode", "options", "owner", "place",
-        "push", "renews", "rests_until", "revoked", "settled", "state",
+        "push", "renews", "rests_until", "revoked", "settled", "state", "waited",
     )  # fmt: skip
 
     script = ACQUIRE
@@ -50,6 +50,7 @@ class Hold:
         self.ends = math.inf  # max_hold
         self.rests_until = 0.0  # min_hold
         self.renews = True
+        self.waited = False
         self.settled = False  # Redis is known to have no trace of it
         self.alarm: set[Hold] | None = None
         self.bell = Bell()  # rung when there is news for whoever is acquiring it

@@ -31,6 +31,7 @@ class Link:
         self._timer: Timer | None = None
         self._timer_patience = math.inf
         self._pardons = 0
+        self._timing = 0 if node.runtime.lanes == 1 else 1000  # replies still to time
 
     def submit(self, call: Call) -> None:
         self.enqueue(call)
@@ -46,6 +47,9 @@ class Link:
             self._check_at(now() + call.patience, call.patience)
         call.pending = True
         self.queue.append(call)
+
+    def busy_since(self) -> float:
+        return self.flight[0].sent_at if self.flight else 0.0
 
     def connected(self) -> None:
         assert self.wire
@@ -71,6 +75,7 @@ class Link:
                 durable.append(call)
         if durable and moment >= self.node.replicas.check_at:
             check = self.node.replicas.gate(durable, self.waits)
+            check.sent_at = moment
             self.flight.append(check)
             payloads.append(check.payload)
             owed += check.count
@@ -79,6 +84,9 @@ class Link:
     def received(self, replies: Sequence[Any]) -> None:
         self._heard_at, self._pardons = now(), 0
         flight = self.flight
+        if flight and self._timing:
+            self._timing -= 1
+            self.node.timed(self._heard_at - flight[0].sent_at)
         for reply in replies:
             if not flight:  # an operation that we woke has dropped the connection
                 return

@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LockLost
-from .calls import Call, Failure, evalsha
+from .calls import PING, Call, Failure, evalsha
 from .clock import now
 from .holds import Hold
 from .keys import Place
@@ -37,6 +37,10 @@ def release(engine: Engine, lease: BaseLease) -> Steps[None]:
         if len(holds) == 1:
             hold = holds[0]
             call = Call(hold.release(), hold.place.slot, RELEASE, hold.options.patience)
+            if hold.waited:
+                # Redis writes first to the client that it added a reply for last. With this reply
+                # before the push, the next holder hears before we do, which is what keeps the lock busy.
+                call.payload, call.skip = PING + call.payload, 1
             reply = yield from engine.router.request(call, 0)
             if reply == 1:
                 hold.settled = True

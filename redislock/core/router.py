@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import LockUnavailable
-from .calls import AGAIN, DOWN, SILENT, UNCONFIRMED, Call, Failure, pack
+from .calls import AGAIN, DOWN, PING, SILENT, UNCONFIRMED, Call, Failure, pack
 from .clock import now
 from .node import Node
 from .runtime import Runtime, Steps, backoff, sleep
@@ -38,11 +38,11 @@ class Router:
 
     def request(self, call: Call, until: float, once: bool = False) -> Steps[Any]:
         """The call's reply, or the Failure that stood at `until`. With `once`, it never runs twice."""
-        topology, payload = self.topology, call.payload
+        topology, payload, skip = self.topology, call.payload, call.skip
         asked: Node | None = None
         detours = failures = 0
         while True:
-            node = asked or topology.node_for(call.slot)
+            node = asked or topology.primary or topology.node_for(call.slot)
             if node:
                 call.node, call.doubt = node, None
                 yield call
@@ -63,11 +63,12 @@ class Router:
                 return CLOSED if topology.closed else failure
             if node and detours < MOST_DETOURS and failure.code in ("NOSCRIPT", "MOVED", "ASK", AGAIN):
                 detours += 1
-                asked = self._detour(call, payload, failure, asked)
+                call.payload, call.skip = payload, skip
+                asked = self._detour(call, failure, asked)
                 continue
 
             failures, detours, asked = failures + 1, 0, None
-            call.payload, call.skip = payload, 0
+            call.payload, call.skip = payload, skip
             if node:
                 self._learn(node, failure)
             # A connection that was closed while idle fails at its next use, so that gets one free retry.
@@ -79,14 +80,15 @@ class Router:
                 return failure
             yield sleep(min(backoff(failures, call.patience / 4), until - now()))
 
-    def _detour(self, call: Call, payload: bytes, failure: Failure, asked: Node | None) -> Node | None:
+    def _detour(self, call: Call, failure: Failure, asked: Node | None) -> Node | None:
         """Readies a call to be sent again at once. Returns the node that ASK named, while that stands."""
         if failure.code == "NOSCRIPT" and call.script:
-            payload = call.script.with_source(payload)
+            call.payload = call.script.with_source(call.payload)
         elif failure.code in ("MOVED", "ASK"):
             node = self.topology.redirect(call.node, failure)
             asked = node if failure.code == "ASK" else None
-        call.payload, call.skip = (_ASKING + payload, 1) if asked else (payload, 0)
+        if asked:  # ASKING covers only the next command
+            call.payload, call.skip = _ASKING + call.payload.removeprefix(PING), 1
         return asked
 
     def _learn(self, node: Node, failure: Failure) -> None:
@@ -175,10 +177,13 @@ class Router:
         return [(self, node) for node in self.topology.primaries()]
 
     def drain(self, slots: Sequence[int]) -> Steps[None]:
-        """Waits out calls on the waiting links, so that what is sent next cannot overtake them."""
-        for node in {self.topology.node_for(slot) for slot in slots}:
-            if node and node.replicas.waits and (node.waiting_link.queue or node.waiting_link.flight):
-                yield Call(pack((b"PING",)), durable=True).to(node)
+        """Waits out the calls under way on other links, so that what is sent next cannot overtake them."""
+        for node in filter(None, {self.topology.node_for(slot) for slot in slots}):
+            busy = node.busy_links()
+            for link in [] if busy == node.links and len(busy) == 1 else busy:
+                barrier = Call(PING).to(node)
+                barrier.link = link
+                yield barrier
 
     def place(self) -> str:
         return str(self.topology.target)

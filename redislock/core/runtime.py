@@ -143,6 +143,8 @@ class Operation:
 class Runtime(ABC):
     """Timers and background operations, over what a driver provides."""
 
+    lanes = 1  # the most links of one kind to one node
+
     def __init__(self) -> None:
         self.mutex = threading.RLock()
         self.stopped = False

@@ -18,6 +18,8 @@ LONGEST_SLEEP = 1.0  # a timed wait does not count suspend, and on Windows canno
 
 
 class ThreadRuntime(Runtime):
+    lanes = 4
+
     def __init__(self) -> None:
         super().__init__()
         self.wires: set[SocketWire] = set()
