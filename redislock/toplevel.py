@@ -22,7 +22,6 @@ _clients: dict[bool, Any] = {}  # by whether they are async
 def configure(
     redis: Any,
     other: Any = None,
-    /,
     *,
     prefix: str = "lock:",
     ttl: Duration = DEFAULT_TTL,

@@ -139,3 +139,11 @@ def test_all_keys_of_a_name_share_its_slot_and_the_prefix(prefix, name):
     assert len(set(keys)) == 6
     assert {key_slot(key) for key in keys} == {place.slot}
     assert all(key.startswith(prefix.encode()) for key in keys)
+
+
+def test_a_sync_client_refuses_a_callback_that_it_could_not_run(server):
+    async def on_lost(lease):
+        pass
+
+    with pytest.raises(TypeError, match="on_lost"):
+        redislock.Client(server.url).lock("a", on_lost=on_lost)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from types import EllipsisType, FrameType
 from typing import Any, Self, TypeVar, Unpack
 
@@ -19,7 +18,7 @@ from ..core.options import Duration, LeaseOptions, timeout_seconds
 from ..core.records import LockInfo
 from ..core.runtime import Steps
 from ..errors import LockLost, LockTimeout
-from .runtime import LoopRuntime
+from .loops import LoopEngines
 
 T = TypeVar("T")
 
@@ -205,11 +204,7 @@ class AsyncClient(BaseClient[AsyncLock]):
     async def aclose(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""
         self._closed = True
-        for loop, engine in tuple(self._engines.items()):
-            if loop is asyncio.get_running_loop():
-                await _close(engine, engine.runtime)
-            else:
-                engine.runtime.soon(engine.runtime.on_loop_end)
+        await self._engines.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -218,50 +213,11 @@ class AsyncClient(BaseClient[AsyncLock]):
         await self.aclose()
 
     def _forget_engines(self) -> None:
-        self._engines: dict[asyncio.AbstractEventLoop, Any] = {}
+        self._engines = LoopEngines()
 
     def _engine(self) -> Any:
-        return self._engines.get(asyncio.get_running_loop()) or self._start_engine()
-
-    def _start_engine(self) -> Any:
-        for loop, stale in tuple(self._engines.items()):
-            if loop.is_closed():
-                stale.runtime.on_loop_end()
-        runtime, engines = LoopRuntime(), self._engines
-        engine = self._new_engine(runtime)
-
-        def on_loop_end() -> None:
-            engines.pop(runtime.loop, None)
-            with runtime.mutex:
-                if not runtime.stopped:
-                    engine.shut_down("its event loop has ended")
-
-        runtime.on_loop_end = on_loop_end
-        runtime.keeper = _close_with_loop(engine, runtime)
-        with contextlib.suppress(StopIteration):
-            runtime.keeper.asend(None).send(None)
-        engines[runtime.loop] = engine
-        return engine
+        return self._engines.get(asyncio.get_running_loop()) or self._engines.start(self._new_engine)
 
     async def _run(self, steps: Steps[T]) -> T:
         result: T = await self._engine().runtime.run(steps)
         return result
-
-
-async def _close_with_loop(engine: Any, runtime: LoopRuntime) -> AsyncGenerator[None, None]:
-    """A loop closes its async generators last, after the tasks that may still have locks to release."""
-    try:
-        yield
-    finally:
-        await _close(engine, runtime)
-
-
-async def _close(engine: Any, runtime: LoopRuntime) -> None:
-    if runtime.stopped or runtime.loop.is_closed():
-        runtime.on_loop_end()
-        return
-    try:
-        await runtime.run(engine.close(), finish=True)
-    finally:
-        runtime.on_loop_end()
-    await runtime.closed()

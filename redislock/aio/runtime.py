@@ -50,7 +50,8 @@ class Unstoppable(InCaller):
 
 
 class LoopRuntime(Runtime):
-    on_loop_end: Callable[[], None]
+    # Both are set by loops.py.
+    shut_down: Callable[[str], None]
     keeper: AsyncGenerator[None, None]
 
     def __init__(self) -> None:
@@ -84,6 +85,12 @@ class LoopRuntime(Runtime):
         super().stop()
         if self._handle:
             self._handle.cancel()
+
+    def end(self) -> None:
+        """Stops at once, for a loop that cannot be waited on."""
+        with self.mutex:
+            if not self.stopped:
+                self.shut_down("its client was closed, or its event loop has ended")
 
     def descriptors(self) -> list[int]:
         sockets = [wire.transport.get_extra_info("socket") for wire in self.wires if wire.transport]
@@ -173,7 +180,7 @@ class LoopRuntime(Runtime):
                 asyncio.run_coroutine_threadsafe(self.run_here(steps, finish), self.loop)
             )
             return await (asyncio.shield(handle) if finish else handle)
-        self.on_loop_end()
+        self.end()
         try:
             next(steps)
         except StopIteration as end:
@@ -181,7 +188,7 @@ class LoopRuntime(Runtime):
             return result
         raise AssertionError("an operation of a closed client tried to wait")
 
-    async def closed(self) -> None:
+    async def sockets_closed(self) -> None:
         """Waits until the sockets are really closed, which takes the loop a turn or two."""
         with anyio.move_on_after(GRACE, shield=True):
             while self.wires:

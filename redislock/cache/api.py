@@ -16,7 +16,6 @@ from .entries import Codec, ExactJson, decode
 from .guard import Guard, Load
 from .plans import Plan, carry_out, carry_out_async
 from .policy import NOT_GIVEN, Policy, ReadOptions, Settings
-from .store import Found
 
 T = TypeVar("T")
 
@@ -121,7 +120,7 @@ class Cache(BaseCache):
         if self._settings.local_size and (entry := guard.local.get(key)):
             return decode(entry, self._codec)
         found = guard.engine.runtime.run(guard.read(key, policy))
-        if type(found) is Found and found.fresh_for > policy.refresh_early:
+        if policy.is_hit(found):
             return decode(found.entry, self._codec)
         return carry_out(guard.engine.runtime, guard.resolve(key, load, policy, found))
 
@@ -178,7 +177,7 @@ class AsyncCache(BaseCache):
             return decode(entry, self._codec)
         runtime: Any = guard.engine.runtime
         found = await runtime.run_here(guard.read(key, policy))
-        if type(found) is Found and found.fresh_for > policy.refresh_early:
+        if policy.is_hit(found):
             return decode(found.entry, self._codec)
         return await carry_out_async(runtime, guard.resolve(key, load, policy, found))
 

@@ -1,6 +1,6 @@
 """A value as it is stored: "rc1 <kind> <ms it may be served stale> <payload>"."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 
@@ -10,6 +10,12 @@ LARGEST_VALUE = 8 * 2**20
 PLAIN = b"rc1 v 0 "  # a value that is fresh for as long as its key lives
 NOTHING = b"rc1 n 0 "  # the loader returned None
 _WRITING = b"rc1 w "
+
+
+class Found(NamedTuple):
+    entry: bytes
+    fresh_for: float
+    valid_at: float  # no invalidation that ended before this moment has been missed
 
 
 class Codec(Protocol):

@@ -5,7 +5,7 @@ from collections import deque
 from ..core.clock import now
 from ..core.runtime import Bell, Runtime, Steps
 from ..errors import LockTimeout
-from .store import Found
+from .entries import Found
 
 REFRESH_PAUSE = 0.5  # before this process looks at refreshing the same key again
 

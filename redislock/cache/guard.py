@@ -15,10 +15,11 @@ from ..core.lease import BaseLease
 from ..core.runtime import log
 from ..errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
 from . import entries
+from .entries import Found
 from .flights import Flight, Flights
 from .plans import Background, Finish, Invoke, Plan
 from .policy import NOT_GIVEN, Policy, Settings
-from .store import Found, Store
+from .store import Store
 
 WARM_BATCH = 500
 Load = Callable[[], Any]

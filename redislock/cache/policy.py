@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ..core.keys import Keyspace
 from ..core.options import Duration, Options, milliseconds, seconds, timeout_seconds
 from . import entries
-from .entries import Codec
+from .entries import Codec, Found
 
 if TYPE_CHECKING:
     from .bloom import BaseFilter
@@ -77,6 +77,10 @@ class Policy:
             )
         # Whether a bare GET tells all that a hit needs to know.
         self.plain = not (stale or refresh_early or sliding or settings.local_size)
+
+    def is_hit(self, found: object) -> bool:
+        """Whether what was read can be served with nothing more to do."""
+        return type(found) is Found and found.fresh_for > self.refresh_early
 
     def entry(self, key: str, value: Any) -> bytes:
         return entries.encode(key, value, self.settings.codec, math.ceil(self.stale * 1000))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core import acquire, release
 from ..core.calls import DOWN, SILENT, Call, Failure, Word, evalsha, pack
@@ -20,6 +20,7 @@ from ..core.replicas import FAILING_OVER
 from ..core.runtime import Steps, log
 from ..errors import LockTimeout, LockUnavailable
 from . import entries
+from .entries import Found
 from .local import LocalTier
 from .policy import Policy, Settings
 from .scripts import CLAIM, FILL, INVALIDATE, READ
@@ -28,12 +29,6 @@ REST = 1.0  # for which reads leave alone a node that has failed
 LOOK_EVERY = 0.1  # at whether a primary with replicas is being replaced
 RETRY_FOR = 5.0  # an invalidation; longer than the pause after a replica has left
 _LOCK_KEYS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
-
-
-class Found(NamedTuple):
-    entry: bytes
-    fresh_for: float
-    valid_at: float  # no invalidation that ended before this moment has been missed
 
 
 class Claim(Hold):

@@ -129,7 +129,10 @@ class BaseClient(Generic[LockType]):
         return self._lock_type(self, self._places(names), self._options(None, options))
 
     def _options(self, limit: int | None, options: Any) -> Options:
-        return Options(self._ttl, limit, **options)
+        checked = Options(self._ttl, limit, **options)
+        if checked.on_lost and not self._asynchronous and inspect.iscoroutinefunction(checked.on_lost):
+            raise TypeError("on_lost can be an `async def` only with `async with`")
+        return checked
 
     def _places(self, names: Iterable[str]) -> tuple[Place, ...]:
         if isinstance(names, str | bytes):

@@ -64,7 +64,7 @@ def test_a_newer_format_is_listed_but_neither_taken_nor_freed(cli, db):
     db.set("lock:job", "redislock/2 whatever")
     assert [record["name"] for record in cli("list", "--json").records] == ["job"]
     assert "upgrade" in cli("run", "job", "--", "true").complaint(65)
-    assert "exact value" in cli("force-release", "job", "--yes").complaint(1)
+    assert "upgrade" in cli("force-release", "job", "--yes").complaint(65)
 
 
 def test_stored_text_has_no_effect(cli, client, db, enqueue):
