@@ -8,7 +8,7 @@ import pytest
 
 from redislock import LockUnavailable
 
-from .support.deployments import Cluster, connect, leftovers, version
+from .support.deployments import Cluster, connect, leftovers, version, wait_for
 from .test_input import ODD_NAMES
 from .test_servers import exercise
 
@@ -124,3 +124,15 @@ async def test_many_leases_in_a_moving_slot_are_each_redirected_a_few_times(worl
         move_keys()
         await lease.extend(100)
         assert source.info("errorstats")["errorstat_ASK"]["count"] < 2000
+
+
+async def test_a_new_client_does_not_take_a_primary_whose_replica_is_away_for_a_lone_one(world):
+    with Cluster(replicas=1, node_timeout_ms=15000) as cluster:
+        primary, name = cluster.servers[0], name_on(cluster, cluster.servers[0])
+        wait_for(
+            lambda: all(len(entry) == 4 for entry in connect(primary).execute_command("CLUSTER", "SLOTS"))
+        )
+        os.kill(cluster.servers[3].pid, signal.SIGSTOP)
+        connect(primary).client_kill_filter(_type="slave")
+        with pytest.raises(LockUnavailable, match="replica"):
+            await world.client(primary.url).lock(name).try_acquire()

@@ -125,6 +125,7 @@ class Cluster(Deployment):
         for server in self.servers[:shards]:
             await_replicas(server, replicas)
         for node in nodes:
+            wait_for(lambda n=node: b"cluster_slots_ok:16384" in n.execute_command("CLUSTER", "INFO"))
             wait_for(lambda n=node: b"cluster_state:ok" in n.execute_command("CLUSTER", "INFO"))
             wait_for(
                 lambda n=node: n.execute_command("CLUSTER", "NODES").count(b"slave") == shards * replicas

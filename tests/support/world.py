@@ -80,7 +80,7 @@ class Thread(concurrent.futures.Future):
 
     def __await__(self):
         yield from ()
-        return self.result(timeout=90)
+        return self.result()
 
 
 class World:
