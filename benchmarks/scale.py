@@ -5,13 +5,12 @@ import gc
 import logging
 import multiprocessing
 import os
-import resource
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
+import psutil
 import redis
 
 import redislock
@@ -23,8 +22,8 @@ from .harness import SLICE, Limits
 LEASES = 100_000
 
 
-def peak_memory():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def resident_memory():
+    return psutil.Process().memory_info().rss
 
 
 def in_fresh_process(function, *arguments):
@@ -45,7 +44,7 @@ def many_leases(url, asynchronous):
             return [client.lock(name).acquire() for name in names]
 
         runner.run(take(["warm"]))
-        memory = peak_memory()
+        memory = resident_memory()
         leases = runner.run(take(f"product:{number}" for number in range(LEASES)))
         cpu = time.process_time()
         runner.run(asyncio.sleep(40))  # four rounds of renewal, and longer than the ttl
@@ -54,7 +53,7 @@ def many_leases(url, asynchronous):
         figures = [
             ("leases lost", max(sum(lease.lost for lease in leases), LEASES - keys), 0),
             ("% of a core", cpu / 40 * 100, 5),
-            ("KB each", (peak_memory() - memory) / LEASES / 1000, 2),
+            ("KB each", (resident_memory() - memory) / LEASES / 1000, 2),
         ]
         logging.disable()  # or the end of the loop logs 100,000 losses
     return figures
@@ -86,7 +85,7 @@ def many_names(url):
         for names in (iter(range(200_000)), iter(range(200_000, 1_200_000))):
             await asyncio.gather(*(use(names) for _ in range(64)))
             gc.collect()
-            levels.append((peak_memory(), server.info("memory")["used_memory"]))
+            levels.append((resident_memory(), server.info("memory")["used_memory"]))
         return [(after - before) / 1e6 for before, after in zip(*levels, strict=True)]
 
     here, there = asyncio.run(run())

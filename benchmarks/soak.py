@@ -1,6 +1,7 @@
 """Ten minutes of mixed load in one process, with a fault every two seconds. Nothing may creep up."""
 
 import asyncio
+import collections
 import contextlib
 import gc
 import logging
@@ -9,8 +10,8 @@ import statistics
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
+import psutil
 import redis
 
 import redislock
@@ -20,7 +21,7 @@ from tests.support.proxy import Proxy
 from tests.support.world import Awaited, drive
 
 from .harness import Limits
-from .scale import in_fresh_process, peak_memory
+from .scale import in_fresh_process, resident_memory
 
 SECONDS = 600
 
@@ -65,12 +66,11 @@ async def disturb(server, proxy, end, samples):
         chance.choice([proxy.cut, proxy.hold, proxy.go_down, restart, control.script_flush])()
         await asyncio.sleep(0.5)
         proxy.resume()
-        proxy.requests.clear()
         await asyncio.sleep(1.5)
         gc.collect()
         threads = sum(thread.name.startswith("redislock") for thread in threading.enumerate())
         samples.append(
-            (threads, len(asyncio.all_tasks()), len(list(Path("/dev/fd").iterdir())), peak_memory() / 1e6)
+            (threads, len(asyncio.all_tasks()), psutil.Process().num_fds(), resident_memory() / 1e6)
         )
 
 
@@ -107,6 +107,7 @@ async def mixed_load(server, proxy):
 def soak(_url):
     logging.disable(logging.WARNING)
     with Server() as server, contextlib.closing(Proxy(server.port)) as proxy:
+        proxy.requests = collections.deque(maxlen=0)  # its record would be counted as our memory
         return asyncio.run(mixed_load(server, proxy))
 
 
