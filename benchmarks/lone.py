@@ -4,6 +4,7 @@ import asyncio
 import socket
 import uuid
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
@@ -12,6 +13,9 @@ import redis_lock
 from hiredis import pack_command
 
 import redislock
+from redislock.core.calls import evalsha
+from redislock.core.keys import Keyspace
+from redislock.core.scripts import ACQUIRE, RELEASE
 from redislock.testing import Server
 
 from . import workloads
@@ -61,6 +65,35 @@ def raw_socket(server):
     return Lock
 
 
+def bare_scripts(url):
+    """The most that our scripts allow on the name "hot": two sockets, and none of the client's safeguards."""
+    commands, pushes = (socket.create_connection(("127.0.0.1", urlsplit(url).port)) for _ in range(2))
+    commands.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for script in (ACQUIRE, RELEASE):
+        redis.Redis.from_url(url).script_load(script.source)
+    channel, place = uuid.uuid4().hex, Keyspace("bare:").place("hot")
+    pushes.sendall(pack_command(("SUBSCRIBE", channel)))
+    pushes.recv(1024)
+    owner = f"{channel}-1 1 host "
+    acquire = evalsha(ACQUIRE, place, owner, "x", TTL * 1000, f"1 PUBLISH {channel}")
+    release = evalsha(RELEASE, place, owner, 0)
+
+    class Lock:
+        def __init__(self, _name):
+            pass
+
+        def __enter__(self):
+            commands.sendall(acquire)
+            if not commands.recv(1024).startswith(b":"):
+                pushes.recv(1024)
+
+        def __exit__(self, *_):
+            commands.sendall(release)
+            commands.recv(1024)
+
+    return Lock
+
+
 @contextmanager
 def uncontended():
     with Server() as server, asyncio.Runner() as runner:
@@ -102,24 +135,29 @@ def uncontended():
 
 @contextmanager
 def contended():
-    peer = "python-redis-lock, not renewing"
+    peer, floor = "python-redis-lock, not renewing", "raw sockets, our scripts"
     with (
         Server() as server,
         asyncio.Runner() as runner,
         workloads.processes(ours, server.url, 8) as mine,
         workloads.processes(python_redis_lock, server.url, 8) as theirs,
+        workloads.processes(bare_scripts, server.url, 8) as bare,
     ):
         yield [
             Row(
                 "8 processes, one name, empty body",
                 "holds/s",
-                {"redislock": lambda: mine()[0], peer: lambda: theirs()[0]},
+                {"redislock": lambda: mine()[0], peer: lambda: theirs()[0], floor: lambda: bare()[0]},
                 {peer: 2},
             ),
             Row(
                 "8 processes, 1 ms body, 1 ms pause",
                 "p99 wait, ms",
-                {"redislock": lambda: mine(0.001, 0.001)[1], peer: lambda: theirs(0.001, 0.001)[1]},
+                {
+                    "redislock": lambda: mine(0.001, 0.001)[1],
+                    peer: lambda: theirs(0.001, 0.001)[1],
+                    floor: lambda: bare(0.001, 0.001)[1],
+                },
                 {peer: 3},
                 lower_is_better=True,
             ),
