@@ -221,3 +221,18 @@ async def test_a_primary_that_becomes_a_replica_draws_no_storm_of_connections(wo
         db.replicaof("127.0.0.1", server.port)
         await world.sleep(2)
         assert db.info()["total_connections_received"] < 40
+
+
+@pytest.mark.parametrize("world", ["async"], indirect=True)
+async def test_an_undo_does_not_overtake_its_acquire_that_is_queued_behind_a_wait(world, pair):
+    client, db = await world.listening(pair.url), connect(pair.primary)
+    pair.link.hold()
+    ahead = world.spawn(client.lock("ahead").acquire())
+    await world.until(lambda: db.exists("lock:ahead"))
+    cancelled = world.spawn(client.lock("a").acquire())
+    await world.sleep(0)
+    cancelled.cancel()
+    await world.until(cancelled.done)
+    pair.link.resume()
+    await (await ahead).release()
+    await world.until(lambda: leftovers(db) == [], 2)
