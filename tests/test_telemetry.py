@@ -96,3 +96,13 @@ async def test_a_name_cannot_forge_a_log_line(client, caplog):
     async with client.lock("a\nERROR \x1b[2J%s"):
         pass
     assert len(caplog.messages) == 2 and all(message.isprintable() for message in caplog.messages)
+
+
+async def test_an_exporter_that_raises_leaks_no_lock(client, recorded, db, monkeypatch):
+    def fail(_observation):
+        raise KeyError
+
+    monkeypatch.setattr(telemetry._Observation, "granted", fail)
+    with pytest.raises(KeyError):
+        await client.lock("a").acquire()
+    assert not db.exists("lock:a") and client.stats()["held"] == 0

@@ -147,11 +147,11 @@ async def _obtain(
     runtime: Any = lease._engine.runtime
     try:
         await runtime.run_here(steps)
+        blocks.register(registry, lease, task, frame)
     except (Exception, asyncio.CancelledError):
         blocks.unregister(registry, lease)
         await lease._abandon()
         raise
-    blocks.register(registry, lease, task, frame)
     if frame:
         lease._arm(task)
     return lease
