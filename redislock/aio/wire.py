@@ -6,16 +6,13 @@ import asyncio
 import contextvars
 from typing import TYPE_CHECKING, Any
 
-import hiredis
-
-from ..core.calls import DOWN, Failure
+from ..core.calls import HUNG_UP, Failure, Inbox
 from ..core.runtime import Peer
 from ..core.settings import Endpoint
 
 if TYPE_CHECKING:
     from .runtime import LoopRuntime
 
-_INCOMPLETE = object()
 EARLY_BATCH = 24  # sent before the loop's turn is over, so that Redis works while we do
 
 
@@ -26,8 +23,7 @@ class TransportWire(asyncio.BufferedProtocol):
         self._closed = False
         self._owed = self._unsent = 0
         self._crowded = False  # more calls are likely in this turn of the loop, so the first waits for them
-        self._buffer: Any = memoryview(bytearray(65536))
-        self._reader = hiredis.Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
+        self._inbox = Inbox()
         self.connecting = runtime.loop.create_task(
             self._connect(endpoint), name="redislock-connect", context=contextvars.Context()
         )
@@ -47,7 +43,7 @@ class TransportWire(asyncio.BufferedProtocol):
         self._stream, connection._writer = connection._writer, None  # a stream closes when collected
         self.transport = self._stream.transport
         if self.transport.is_closing():
-            raise ConnectionResetError("the server closed the connection")
+            raise ConnectionResetError(HUNG_UP.message)
         self.transport.set_protocol(self)
 
     def _connect_ended(self, task: asyncio.Task[None]) -> None:
@@ -83,13 +79,10 @@ class TransportWire(asyncio.BufferedProtocol):
             self.transport.write(payload)
 
     def get_buffer(self, sizehint: int) -> Any:
-        return self._buffer
+        return self._inbox.buffer
 
     def buffer_updated(self, nbytes: int) -> None:
-        reader, replies = self._reader, []
-        reader.feed(self._buffer, 0, nbytes)
-        while (reply := reader.gets()) is not _INCOMPLETE:
-            replies.append(reply)
+        replies = self._inbox.replies(nbytes)
         if self._closed:
             return
         self._owed -= len(replies)
@@ -101,7 +94,7 @@ class TransportWire(asyncio.BufferedProtocol):
     def connection_lost(self, error: Exception | None) -> None:
         self.runtime.wires.discard(self)
         with self.runtime.mutex:
-            self._fail(Failure(DOWN, str(error or "the server closed the connection")))
+            self._fail(Failure.from_connection(error) if error else HUNG_UP)
 
     def _fail(self, failure: Failure) -> None:
         if not self._closed:

@@ -1,7 +1,7 @@
 """Operations with a user's function in the middle, written once for sync and async.
 
 A plan is a generator that yields orders, and is sent each one's result or thrown its exception. Unlike an
-operation it runs outside the mutex, so what it shares with other callers it changes only in operations.
+operation it runs outside the mutex, and must take that to change what it shares with other callers.
 """
 
 import asyncio

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hiredis import pack_command
+from hiredis import Reader, pack_command
 
 from .keys import Place
 from .options import PATIENCE
@@ -62,6 +62,26 @@ class Failure:
     def unsupported(self) -> bool:
         """The server is well, but lacks this command or denies it to this user."""
         return self.code in ("ERR", "NOPERM") and "max number of clients" not in self.message
+
+
+HUNG_UP = Failure(DOWN, "the server closed the connection")
+_INCOMPLETE = object()
+
+
+class Inbox:
+    """Turns what a connection receives into replies. A driver reads into `buffer`."""
+
+    def __init__(self) -> None:
+        self.buffer: Any = memoryview(bytearray(65536))
+        self._reader = Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
+
+    def replies(self, size: int) -> list[Any]:
+        """Those that the first `size` bytes of the buffer complete."""
+        reader, replies = self._reader, []
+        reader.feed(self.buffer, 0, size)
+        while (reply := reader.gets()) is not _INCOMPLETE:
+            replies.append(reply)
+        return replies
 
 
 class Call:

@@ -47,7 +47,7 @@ class Router:
                 call.node, call.doubt = node, None
                 yield call
                 reply = call.reply
-                if call.doubt and type(reply) is int and reply > 0:
+                if call.doubt and _is_grant(reply):
                     reply, call.resent = call.doubt, True
                 elif type(reply) is not Failure:
                     self.has_worked = True
@@ -163,7 +163,7 @@ class Router:
                 yield call
             answers = [call.reply] * len(indexes) if isinstance(call.reply, Failure) else call.reply
             for index, reply in zip(indexes, answers, strict=True):
-                if call.doubt and type(reply) is int and reply > 0:
+                if call.doubt and _is_grant(reply):
                     reply = call.doubt
                 replies[index] = reply
                 if type(reply) is Failure:
@@ -181,9 +181,10 @@ class Router:
         for node in filter(None, {self.topology.node_for(slot) for slot in slots}):
             busy = node.busy_links()
             for link in [] if busy == node.links and len(busy) == 1 else busy:
-                barrier = Call(PING).to(node)
-                barrier.link = link
-                yield barrier
+                if link.queue or link.flight:  # else it has finished meanwhile, or its node was closed
+                    barrier = Call(PING).to(node)
+                    barrier.link = link
+                    yield barrier
 
     def place(self) -> str:
         return str(self.topology.target)
@@ -194,3 +195,8 @@ class Router:
             cause, advice = f"{command} was refused: {cause}", _ADVICE["NOPERM"]
         message = f"cannot {doing} on {self.place()}: {cause}"
         return LockUnavailable(f"{message}; {advice}" if advice else message)
+
+
+def _is_grant(reply: object) -> bool:
+    """Or a renewal: the replies that count only once the replicas have the write."""
+    return type(reply) is int and reply > 0

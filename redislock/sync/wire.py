@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import hiredis
 
-from ..core.calls import DOWN, Failure
+from ..core.calls import HUNG_UP, Failure, Inbox
 from ..core.runtime import Peer
 from ..core.settings import Endpoint
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 LOAN = 0.02  # twice this is the longest that a push can lie unread
 CAN_LEND = hasattr(select, "poll")
-_HUNG_UP = "the server closed the connection"
-_INCOMPLETE = object()
 
 
 class SocketWire:
@@ -34,8 +32,7 @@ class SocketWire:
         self.open = True
         self._work = threading.Lock()  # released to set the thread going
         self._work.acquire()
-        self._buffer: Any = bytearray(65536)
-        self._reader = hiredis.Reader(replyError=Failure.from_reply, notEnoughData=_INCOMPLETE)  # type: ignore[arg-type]
+        self._inbox = Inbox()
         name = f"redislock-{'listener' if listens else 'link'}"
         threading.Thread(target=self._serve, args=(endpoint, listens), name=name, daemon=True).start()
 
@@ -70,18 +67,16 @@ class SocketWire:
 
     def exchange(self, payload: bytes, owed: int) -> list[Any] | Failure:
         """Sends, and reads at least `owed` replies. Call it without the mutex."""
-        reader = self._reader
+        inbox = self._inbox
         replies: list[Any] = []
         try:
             if payload:
                 self._socket.sendall(payload)
             while len(replies) < owed:
-                size = self._socket.recv_into(self._buffer)
+                size = self._socket.recv_into(inbox.buffer)
                 if not size:
-                    return Failure(DOWN, _HUNG_UP)
-                reader.feed(self._buffer, 0, size)
-                while (reply := reader.gets()) is not _INCOMPLETE:
-                    replies.append(reply)
+                    return HUNG_UP
+                replies += inbox.replies(size)
         except (OSError, hiredis.HiredisError) as error:
             return Failure.from_connection(error)
         return replies
