@@ -13,9 +13,10 @@ import redis_lock
 from hiredis import pack_command
 
 import redislock
-from redislock.core.calls import evalsha
-from redislock.core.keys import Keyspace
-from redislock.core.scripts import ACQUIRE, RELEASE
+from redislock.locks import protocol
+from redislock.locks.keys import Keyspace
+from redislock.locks.options import Options
+from redislock.locks.scripts import ACQUIRE, RELEASE
 from redislock.testing import Server
 
 from . import workloads
@@ -71,12 +72,14 @@ def bare_scripts(url):
     commands.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for script in (ACQUIRE, RELEASE):
         redis.Redis.from_url(url).script_load(script.source)
-    channel, place = uuid.uuid4().hex, Keyspace("bare:").place("hot")
+    channel, keys = uuid.uuid4().hex.encode(), Keyspace("bare:").keys("hot")
     pushes.sendall(pack_command(("SUBSCRIBE", channel)))
     pushes.recv(1024)
-    owner = f"{channel}-1 1 host "
-    acquire = evalsha(ACQUIRE, place, owner, "x", TTL * 1000, f"1 PUBLISH {channel}")
-    release = evalsha(RELEASE, place, owner, 0)
+    owner = channel + b"-1 1 host "
+    acquire = protocol.acquire(
+        keys, owner, Options(TTL), protocol.heartbeat(1, b"PUBLISH " + channel)
+    ).payload
+    release = protocol.release(keys, owner).payload
 
     class Lock:
         def __init__(self, _name):

@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
 
 if TYPE_CHECKING:
-    from .aio import AsyncClient, AsyncLease, AsyncLock
-    from .core.blocks import current_lease
-    from .core.records import Holder, LockInfo, Waiter
+    from .api.blocks import current_lease
+    from .api.client import AsyncClient, Client
+    from .api.lease import AsyncLease, Lease
+    from .api.lock import AsyncLock, Lock
+    from .api.toplevel import configure, lock
+    from .locks.records import Holder, LockInfo, Waiter
     from .quorum import AsyncQuorumClient, QuorumClient
-    from .sync import Client, Lease, Lock
-    from .toplevel import configure, lock
 else:
     # Loaded on first use: importing redis-py takes longer than the CLI may take to show its help.
     _HOMES = {
-        ".aio": ("AsyncClient", "AsyncLease", "AsyncLock"),
-        ".core.blocks": ("current_lease",),
-        ".core.records": ("Holder", "LockInfo", "Waiter"),
+        ".api.blocks": ("current_lease",),
+        ".api.client": ("AsyncClient", "Client"),
+        ".api.lease": ("AsyncLease", "Lease"),
+        ".api.lock": ("AsyncLock", "Lock"),
+        ".api.toplevel": ("configure", "lock"),
+        ".locks.records": ("Holder", "LockInfo", "Waiter"),
         ".quorum": ("AsyncQuorumClient", "QuorumClient"),
-        ".sync": ("Client", "Lease", "Lock"),
-        ".toplevel": ("configure", "lock"),
     }
 
     def __getattr__(name):

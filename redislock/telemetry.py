@@ -5,9 +5,10 @@ from functools import partial
 
 from opentelemetry import context, metrics, trace
 
-from .core.lease import BaseLease
-from .core.records import mode_name
+from .api.base_lease import BaseLease
 from .errors import LockTimeout
+from .locks.records import mode_name
+from .locks.state import LeaseState
 
 _SECONDS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 1800)
 
@@ -16,11 +17,11 @@ def instrument(
     tracer_provider: trace.TracerProvider | None = None, meter_provider: metrics.MeterProvider | None = None
 ) -> None:
     """Starts to report, by default to the global providers."""
-    BaseLease._observe = partial(_Observation, _Instruments(tracer_provider, meter_provider))
+    BaseLease._tracer = partial(_Observation, _Instruments(tracer_provider, meter_provider))
 
 
 def uninstrument() -> None:
-    BaseLease._observe = None
+    BaseLease._tracer = None
 
 
 class _Instruments:
@@ -39,14 +40,14 @@ class _Instruments:
 class _Observation:
     """One lease's two spans. Neither becomes current: a block may end in another context than it began."""
 
-    def __init__(self, instruments: _Instruments, lease: BaseLease) -> None:
+    def __init__(self, instruments: _Instruments, lease: LeaseState) -> None:
         self._instruments, self._parent = instruments, context.get_current()
         # Never the name: there can be millions, and each would be a time series.
-        self._labels = {"redislock.mode": mode_name(lease._options.mode).partition(":")[0]}
+        self._labels = {"redislock.mode": mode_name(lease.options.mode).partition(":")[0]}
         self._attributes: dict[str, str | int] = {
             **self._labels,
-            "redislock.name": lease.name,
-            "redislock.names": len(lease._places),
+            "redislock.name": lease.keys[0].name,
+            "redislock.names": len(lease.keys),
         }
         self._open: list[tuple[trace.Span, float]] = []
         self._start("redislock.wait")

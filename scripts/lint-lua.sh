@@ -4,8 +4,8 @@ set -eu
 rm -rf build/lua && mkdir -p build/lua
 .venv/bin/python -c '
 from pathlib import Path
-from redislock.core.scripts import Script
-import redislock.cache.scripts as cache, redislock.core.scripts as locks
+from redislock.transport.requests import Script
+import redislock.cache.protocol as cache, redislock.locks.scripts as locks
 for script in (vars(locks) | vars(cache)).values():
     if isinstance(script, Script):
         Path("build/lua", script.name + ".lua").write_bytes(script.source)

@@ -1,6 +1,7 @@
 """The cache guard: one load per key, however many ask."""
 
-from .api import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
+from .api import AsyncCache, Cache
+from .bloom import AsyncBloomFilter, BloomFilter
 from .entries import Codec
 from .guard import LoadFailed
 

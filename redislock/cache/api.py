@@ -1,31 +1,37 @@
 """The public classes. Each pair differs only in how it waits."""
 
-from __future__ import annotations
-
 import functools
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, ClassVar, TypeVar, Unpack
+from functools import partial
+from typing import Any, ClassVar, Generic, Unpack, cast
 
-from ..core.client import BaseClient, Function
-from ..core.decorator import Template
-from ..core.keys import Keyspace
-from ..core.options import PATIENCE, SHORTEST_TTL, Duration, Options, count, seconds, timeout_seconds
-from .bloom import BaseFilter
-from .entries import Codec, ExactJson, decode
+from ..api.base_client import BaseClient
+from ..api.base_lease import D
+from ..api.client import AsyncClient, Client
+from ..api.decorator import Function, Template
+from ..drivers.loop import LoopDriver
+from ..drivers.threads import ThreadDriver
+from ..locks.keys import Keyspace
+from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, timeout_seconds
+from ..locks.session import Session
+from ..runtime.steps import Steps, T
+from ..transport.requests import REPLY_TIMEOUT
+from .entries import Codec, ExactJson, Found, decode
 from .guard import Guard, Load
-from .plans import Plan, carry_out, carry_out_async
 from .policy import NOT_GIVEN, Policy, ReadOptions, Settings
+from .store import Visit
 
-T = TypeVar("T")
+Operation = Callable[[Guard, Visit], Steps[T]]
 
 
-class BaseCache:
-    _asynchronous: ClassVar[bool]
+class BaseCache(ABC, Generic[D]):
+    _client_type: ClassVar[type]
 
     def __init__(
         self,
-        client: BaseClient[Any],
+        client: BaseClient[D, Any],
         *,
         prefix: str = "cache:",
         local_size: int = 0,
@@ -35,7 +41,7 @@ class BaseCache:
         lease_ttl: Duration = 10,
         max_loads: int = 8,
     ) -> None:
-        if getattr(client, "_asynchronous", None) != self._asynchronous:
+        if not isinstance(client, self._client_type):
             raise TypeError("Cache takes a redislock.Client, and AsyncCache a redislock.AsyncClient")
         if isinstance(jitter, bool) or not isinstance(jitter, int | float) or not 0 <= jitter < 1:
             raise ValueError(f"jitter is a share of the ttl, from 0 to below 1, not {jitter!r}")
@@ -43,8 +49,8 @@ class BaseCache:
             raise TypeError("a codec needs dumps() and loads()")
         lease_ttl = seconds("lease_ttl", lease_ttl, SHORTEST_TTL)
         loader = Options(lease_ttl, label="load")
-        loader.outage = PATIENCE  # a reader can go to the database instead
-        self._client: Any = client
+        loader.outage = REPLY_TIMEOUT  # a reader can go to the database instead
+        self._client: BaseClient[D, Any] = client
         self._codec = codec or ExactJson()
         self._settings = Settings(
             Keyspace(prefix),
@@ -56,39 +62,41 @@ class BaseCache:
             loader=loader,
             writer=Options(lease_ttl, label="write"),
         )
-        self._plain_policy = functools.lru_cache(64, typed=True)(functools.partial(Policy, self._settings))
-        self._guards: dict[Any, Guard] = {}
+        self._plain_policy = functools.lru_cache(64, typed=True)(partial(Policy, self._settings))
+        self._guards: dict[Session, Guard] = {}
 
-    def _guard(self) -> Guard:
+    def _guard(self) -> tuple[Guard, D]:
         """Each process and event loop has its own."""
-        engine = self._client._engine()
-        guard = self._guards.get(engine)
-        if guard is None or engine.closed:
-            engine.require_open()
-            engine.require("a cache")
-            with engine.runtime.mutex:
+        session, driver = self._client._engine()
+        guard = self._guards.get(session)
+        if guard is None or session.closed:
+            session.require_open()
+            with driver.mutex:
                 self._guards = {each: its for each, its in self._guards.items() if not each.closed}
-                guard = self._guards.setdefault(engine, Guard(engine, self._settings))
-        return guard
+                guard = self._guards.setdefault(session, Guard(session, self._settings))
+        return guard, driver
 
     def _policy(self, ttl: Duration | None, options: ReadOptions) -> Policy:
         return Policy(self._settings, ttl, **options) if options else self._plain_policy(ttl)
 
-    def _write(self, guard: Guard, key: str, writer: Load, ttl: Any, timeout: Duration | None) -> Plan[Any]:
+    def _write(self, key: str, writer: Load, ttl: Any, timeout: Duration | None) -> Operation[object]:
         policy = None if ttl is NOT_GIVEN else self._plain_policy(ttl)
-        return guard.write(key, writer, timeout_seconds(timeout), policy)
+        return lambda guard, visit: guard.write(visit, key, writer, timeout_seconds(timeout), policy)
 
-    def _get(self, key: str, load: Load, policy: Policy) -> Any:
-        raise NotImplementedError
+    def _value(self, entry: bytes | None, policy: Policy) -> Any:
+        return policy.fallback if entry is None else decode(entry, self._codec)
+
+    @abstractmethod
+    def _get(self, key: str, load: Load, policy: Policy) -> Any: ...
 
     def cached(
         self, key: str, *, ttl: Duration | None, **options: Unpack[ReadOptions]
     ) -> Callable[[Function], Function]:
         """Decorates a function as the loader of `key`, whose `{fields}` come from its arguments."""
-        policy = self._policy(ttl, options)
+        policy, asynchronous = self._policy(ttl, options), self._client_type is AsyncClient
 
         def decorate(function: Any) -> Any:
-            if inspect.iscoroutinefunction(function) != self._asynchronous:
+            if inspect.iscoroutinefunction(function) != asynchronous:
                 raise TypeError("Cache.cached decorates a `def`, and AsyncCache.cached an `async def`")
             template = Template(key, function)
 
@@ -98,15 +106,15 @@ class BaseCache:
             async def get_async(*args: Any, **kwargs: Any) -> Any:
                 return await get(*args, **kwargs)
 
-            return functools.wraps(function)(get_async if self._asynchronous else get)
+            return functools.wraps(function)(get_async if asynchronous else get)
 
         return decorate
 
 
-class Cache(BaseCache):
+class Cache(BaseCache[ThreadDriver]):
     """A guard in front of a database, for threads."""
 
-    _asynchronous = False
+    _client_type = Client
 
     def get_or_load(
         self, key: str, load: Callable[[], T], *, ttl: Duration | None, **options: Unpack[ReadOptions]
@@ -116,18 +124,21 @@ class Cache(BaseCache):
         return value
 
     def _get(self, key: str, load: Load, policy: Policy) -> Any:
-        guard = self._guard()
+        guard, driver = self._guard()
         if self._settings.local_size and (entry := guard.local.get(key)):
             return decode(entry, self._codec)
-        found = guard.engine.runtime.run(guard.read(key, policy))
-        if policy.is_hit(found):
+        found = driver.run(guard.read(key, policy))
+        if type(found) is Found and found.fresh_for > policy.refresh_early:
             return decode(found.entry, self._codec)
-        return carry_out(guard.engine.runtime, guard.resolve(key, load, policy, found))
+        return self._value(self._run(lambda its, visit: its.resolve(visit, key, load, policy, found)), policy)
+
+    def _run(self, operation: Operation[T]) -> T:
+        (guard, driver), visit = self._guard(), Visit()
+        return driver.run(operation(guard, visit), partial(guard.leave, visit))
 
     def invalidate(self, key: str) -> None:
         """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        guard = self._guard()
-        guard.engine.runtime.run(guard.invalidate(key))
+        self._run(lambda guard, visit: guard.invalidate(visit, key))
 
     def write(
         self,
@@ -138,9 +149,7 @@ class Cache(BaseCache):
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        guard = self._guard()
-        result: T = carry_out(guard.engine.runtime, self._write(guard, key, writer, ttl, timeout))
-        return result
+        return cast(T, self._run(self._write(key, writer, ttl, timeout)))
 
     def warm(
         self,
@@ -150,14 +159,13 @@ class Cache(BaseCache):
         ttl: Duration | None,
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        guard = self._guard()
-        return carry_out(guard.engine.runtime, guard.warm(keys, load_many, self._plain_policy(ttl)))
+        return self._run(lambda guard, visit: guard.warm(visit, keys, load_many, self._plain_policy(ttl)))
 
 
-class AsyncCache(BaseCache):
+class AsyncCache(BaseCache[LoopDriver]):
     """A guard in front of a database, for asyncio."""
 
-    _asynchronous = True
+    _client_type = AsyncClient
 
     async def get_or_load(
         self,
@@ -172,20 +180,23 @@ class AsyncCache(BaseCache):
         return value
 
     async def _get(self, key: str, load: Load, policy: Policy) -> Any:
-        guard = self._guard()
+        guard, driver = self._guard()
         if self._settings.local_size and (entry := guard.local.get(key)):
             return decode(entry, self._codec)
-        runtime: Any = guard.engine.runtime
-        found = await runtime.run_here(guard.read(key, policy))
-        if policy.is_hit(found):
+        found = await driver.run_here(guard.read(key, policy))
+        if type(found) is Found and found.fresh_for > policy.refresh_early:
             return decode(found.entry, self._codec)
-        return await carry_out_async(runtime, guard.resolve(key, load, policy, found))
+        return self._value(
+            await self._run(lambda its, visit: its.resolve(visit, key, load, policy, found)), policy
+        )
+
+    async def _run(self, operation: Operation[T]) -> T:
+        (guard, driver), visit = self._guard(), Visit()
+        return await driver.run_here(operation(guard, visit), partial(guard.leave, visit))
 
     async def invalidate(self, key: str) -> None:
         """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        guard = self._guard()
-        runtime: Any = guard.engine.runtime
-        await runtime.run(guard.invalidate(key), finish=True)
+        await self._run(lambda guard, visit: guard.invalidate(visit, key))
 
     async def write(
         self,
@@ -196,9 +207,7 @@ class AsyncCache(BaseCache):
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        guard = self._guard()
-        result: T = await carry_out_async(guard.engine.runtime, self._write(guard, key, writer, ttl, timeout))
-        return result
+        return cast(T, await self._run(self._write(key, writer, ttl, timeout)))
 
     async def warm(
         self,
@@ -208,57 +217,6 @@ class AsyncCache(BaseCache):
         ttl: Duration | None,
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        guard = self._guard()
-        return await carry_out_async(
-            guard.engine.runtime, guard.warm(keys, load_many, self._plain_policy(ttl))
+        return await self._run(
+            lambda guard, visit: guard.warm(visit, keys, load_many, self._plain_policy(ttl))
         )
-
-
-class BloomFilter(BaseFilter):
-    """The keys that exist, for a `Client`. Until `build` has ended, it lets every key through."""
-
-    _asynchronous = False
-
-    def build(self, load_keys: Callable[[], Iterable[str]]) -> None:
-        """Starts afresh with all the keys that `load_keys()` gives."""
-        engine = self._client._engine()
-        carry_out(engine.runtime, self._build(engine, load_keys))
-
-    def add(self, key: str) -> None:
-        self.add_many([key])
-
-    def add_many(self, keys: Iterable[str]) -> None:
-        engine = self._client._engine()
-        carry_out(engine.runtime, self._add(engine, keys))
-
-    def remove(self, key: str) -> None:
-        """Takes back one addition. Never remove a key more often than it was added."""
-        self._client._run(self._remove(self._client._engine(), key))
-
-    def might_contain(self, key: str) -> bool:
-        return bool(self._client._run(self._test(self._client._engine(), key)))
-
-
-class AsyncBloomFilter(BaseFilter):
-    """The keys that exist, for an `AsyncClient`. Until `build` has ended, it lets every key through."""
-
-    _asynchronous = True
-
-    async def build(self, load_keys: Callable[[], Awaitable[Iterable[str]] | Iterable[str]]) -> None:
-        """Starts afresh with all the keys that `load_keys()` gives."""
-        engine = self._client._engine()
-        await carry_out_async(engine.runtime, self._build(engine, load_keys))
-
-    async def add(self, key: str) -> None:
-        await self.add_many([key])
-
-    async def add_many(self, keys: Iterable[str]) -> None:
-        engine = self._client._engine()
-        await carry_out_async(engine.runtime, self._add(engine, keys))
-
-    async def remove(self, key: str) -> None:
-        """Takes back one addition. Never remove a key more often than it was added."""
-        await self._client._run(self._remove(self._client._engine(), key))
-
-    async def might_contain(self, key: str) -> bool:
-        return bool(await self._client._run(self._test(self._client._engine(), key)))

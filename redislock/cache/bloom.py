@@ -1,36 +1,40 @@
 """A Bloom filter in Redis, which may let an unknown key through and never turns a real one away."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import math
 import secrets
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import ClassVar, cast
 
-from ..core.calls import Call, Failure, Word, pack
-from ..core.clock import now
-from ..core.engine import Engine
-from ..core.keys import Keyspace, encode_name, slot_of
-from ..core.options import count
-from ..core.runtime import Steps
+from ..api.client import AsyncClient, Client
 from ..errors import LockError
-from .plans import Invoke, Plan
-from .scripts import BLOOM
-from .store import RETRY_FOR
+from ..locks.keys import Keyspace, encode_name
+from ..locks.options import count
+from ..locks.protocol import is_positive
+from ..locks.session import Session
+from ..runtime.clock import now
+from ..runtime.steps import Steps, invoke
+from ..transport.failures import Failure
+from ..transport.requests import Kind, slot_of
+from .protocol import BLOOM
 
+RETRY_FOR = 5.0
 BATCH = 250  # keys in one script, which holds Redis for a few milliseconds
 HEADER_BYTES = 64
 MOST_BITS = 2**32 - HEADER_BYTES * 8  # the largest string
+_TEST: Kind[int] = Kind(lambda reply, _at, _resent: reply, BLOOM)
+_CHANGE = replace(_TEST, needs_replicas=is_positive)
+_REMOVE = replace(_TEST, once=True)  # a second removal would take from the counts of other keys
 
 
 class BaseFilter:
-    _asynchronous: ClassVar[bool]
+    _client_type: ClassVar[type]
 
     def __init__(
         self,
-        client: Any,
+        client: Client | AsyncClient,
         name: str,
         *,
         capacity: int,
@@ -39,7 +43,7 @@ class BaseFilter:
         prefix: str = "cache:",
     ) -> None:
         """The size applies from the next `build`. Every other call uses the size that is stored."""
-        if getattr(client, "_asynchronous", None) != self._asynchronous:
+        if not isinstance(client, self._client_type):
             raise TypeError("BloomFilter takes a redislock.Client, and AsyncBloomFilter an AsyncClient")
         count("capacity", capacity, 1, MOST_BITS)
         if not isinstance(error_rate, float) or not 1e-9 <= error_rate <= 0.5:
@@ -55,50 +59,95 @@ class BaseFilter:
         self._slot = slot_of(keyspace.prefix + encoded)
         self._key = keyspace.stem(self._slot) + b"bloom:" + encoded
 
-    def _call(self, action: bytes, *arguments: Word) -> Call:
-        payload = pack((b"EVALSHA", BLOOM.sha, 1, self._key, action, *arguments))
-        return Call(payload, self._slot, BLOOM, durable=action in (b"begin", b"add", b"seal"))
-
-    def _test(self, engine: Engine, key: str) -> Steps[bool]:
-        reply = yield from engine.router.request(self._call(b"test", b"", *_hashes(key)), 0)
+    def _test(self, session: Session, key: str) -> Steps[bool]:
+        transport = session.servers.only("a filter")
+        reply = yield from transport.request(
+            _TEST.run(self._slot, (self._key,), (b"test", b"", *_hashes(key))), 0
+        )
         if isinstance(reply, Failure) and not reply.transient:
-            raise engine.router.unavailable(f"read filter {self.name!r}", reply, BLOOM)
-        return bool(reply != 0)
+            raise transport.unavailable(f"read filter {self.name!r}", reply, BLOOM)
+        return reply != 0
 
-    def _change(self, engine: Engine, action: bytes, *arguments: Word) -> Steps[None]:
-        engine.require("a filter")
-        # A second removal would take from the counts of other keys.
-        call, once = self._call(action, *arguments), action == b"remove"
-        reply = yield from engine.router.request(call, now() + RETRY_FOR, once)
+    def _change(self, session: Session, *arguments: bytes) -> Steps[None]:
+        transport, kind = session.servers.only("a filter"), _REMOVE if arguments[0] == b"remove" else _CHANGE
+        reply = yield from transport.request(kind.run(self._slot, (self._key,), arguments), now() + RETRY_FOR)
         if isinstance(reply, Failure):
-            raise engine.router.unavailable(f"change filter {self.name!r}", reply, BLOOM)
+            raise transport.unavailable(f"change filter {self.name!r}", reply, BLOOM)
         if reply == -1:
             raise LockError(f"filter {self.name!r} was evicted or rebuilt during this build; build it again")
         if reply == -2:
             raise LockError(f"filter {self.name!r} cannot remove keys; build it with removable=True")
 
-    def _remove(self, engine: Engine, key: str) -> Steps[None]:
-        return self._change(engine, b"remove", b"", *_hashes(key))
+    def _remove(self, session: Session, key: str) -> Steps[None]:
+        return self._change(session, b"remove", b"", *_hashes(key))
 
-    def _add(self, engine: Engine, keys: Iterable[str], build: bytes = b"") -> Plan[None]:
+    def _add(self, session: Session, keys: Iterable[str], build: bytes = b"") -> Steps[None]:
         if isinstance(keys, str):
             raise TypeError(f"expected a list of keys, not the one key {keys!r}")
         hashes = itertools.chain.from_iterable(map(_hashes, keys))
-        while batch := list(itertools.islice(hashes, 2 * BATCH)):
-            yield self._change(engine, b"add", build, *batch)
+        while batch := (yield from invoke(lambda: list(itertools.islice(hashes, 2 * BATCH)))):
+            yield from self._change(session, b"add", build, *batch)
 
-    def _build(self, engine: Engine, load_keys: Callable[[], Any]) -> Plan[None]:
+    def _build(self, session: Session, load_keys: Callable[[], object]) -> Steps[None]:
         if not callable(load_keys):
             raise TypeError("build takes a function that returns the keys: a list made earlier may lack some")
         build = secrets.token_hex(8).encode()
         header = (b"rb1 b %d %d %d %b" % (*self._shape, build)).ljust(HEADER_BYTES)
         # The keys are read only once other callers' additions land in the new filter.
-        yield self._change(engine, b"begin", build, header)
-        yield from self._add(engine, (yield Invoke(load_keys)), build)
-        yield self._change(engine, b"seal", build)
+        yield from self._change(session, b"begin", build, header)
+        yield from self._add(session, cast("Iterable[str]", (yield from invoke(load_keys))), build)
+        yield from self._change(session, b"seal", build)
 
 
-def _hashes(key: str) -> tuple[int, int]:
+def _hashes(key: str) -> tuple[bytes, bytes]:
     """Two of 48 bits, which Lua's numbers hold exactly."""
     digest = hashlib.blake2b(encode_name(key, "a filter's key"), digest_size=12).digest()
-    return divmod(int.from_bytes(digest), 2**48)
+    return b"%d" % int.from_bytes(digest[:6]), b"%d" % int.from_bytes(digest[6:])
+
+
+class BloomFilter(BaseFilter):
+    """The keys that exist, for a `Client`. Until `build` has ended, it lets every key through."""
+
+    _client_type = Client
+    _client: Client
+
+    def build(self, load_keys: Callable[[], Iterable[str]]) -> None:
+        """Starts afresh with all the keys that `load_keys()` gives."""
+        self._client._run(self._build, load_keys)
+
+    def add(self, key: str) -> None:
+        self.add_many([key])
+
+    def add_many(self, keys: Iterable[str]) -> None:
+        self._client._run(self._add, keys)
+
+    def remove(self, key: str) -> None:
+        """Takes back one addition. Never remove a key more often than it was added."""
+        self._client._run(self._remove, key)
+
+    def might_contain(self, key: str) -> bool:
+        return self._client._run(self._test, key)
+
+
+class AsyncBloomFilter(BaseFilter):
+    """The keys that exist, for an `AsyncClient`. Until `build` has ended, it lets every key through."""
+
+    _client_type = AsyncClient
+    _client: AsyncClient
+
+    async def build(self, load_keys: Callable[[], Awaitable[Iterable[str]] | Iterable[str]]) -> None:
+        """Starts afresh with all the keys that `load_keys()` gives."""
+        await self._client._run(self._build, load_keys)
+
+    async def add(self, key: str) -> None:
+        await self.add_many([key])
+
+    async def add_many(self, keys: Iterable[str]) -> None:
+        await self._client._run(self._add, keys)
+
+    async def remove(self, key: str) -> None:
+        """Takes back one addition. Never remove a key more often than it was added."""
+        await self._client._run(self._remove, key)
+
+    async def might_contain(self, key: str) -> bool:
+        return await self._client._run(self._test, key)

@@ -1,6 +1,7 @@
 """A value as it is stored: "rc1 <kind> <ms it may be served stale> <payload>"."""
 
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import orjson
 
@@ -12,7 +13,8 @@ NOTHING = b"rc1 n 0 "  # the loader returned None
 _WRITING = b"rc1 w "
 
 
-class Found(NamedTuple):
+@dataclass(slots=True)
+class Found:
     entry: bytes
     fresh_for: float
     valid_at: float  # no invalidation that ended before this moment has been missed

@@ -2,19 +2,21 @@
 
 from collections import deque
 
-from ..core.clock import now
-from ..core.runtime import Bell, Runtime, Steps
 from ..errors import LockTimeout
+from ..runtime.clock import now
+from ..runtime.scheduler import Runtime
+from ..runtime.steps import Steps, Wakeup
 from .entries import Found
 
 REFRESH_PAUSE = 0.5  # before this process looks at refreshing the same key again
 
 
 class Flight:
-    def __init__(self) -> None:
-        self.followers: list[Bell] = []
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.followers: list[Wakeup] = []
         self.outcome: Found | Exception | None = None  # None: the leader left, so try again
-        self.turn = Bell()
+        self.turn = Wakeup()
         self.has_permit = False
         self.nested = False  # another load waits for it, perhaps with the permit that it would need
 
@@ -28,57 +30,56 @@ class Flights:
         self._refreshing: set[str] = set()
         self._refreshes = 0
 
-    def join(self, key: str, own: Flight, deadline: float, nested: bool) -> Steps[Flight]:
+    def join(self, own: Flight, deadline: float, nested: bool) -> Steps[Flight]:
         """Returns `own` at once if nobody leads; else the leader's flight, once it has landed."""
-        flight = self._flights.setdefault(key, own)
+        flight = self._flights.setdefault(key := own.key, own)
         if nested:
             flight.nested = True
-            flight.turn.ring()
+            flight.turn.set()
         if flight is not own:
-            flight.followers.append(bell := Bell())
-            yield bell.until(deadline)
+            flight.followers.append(follower := Wakeup())
+            yield follower.until(deadline)
             if self._flights.get(key) is flight:
                 raise LockTimeout(f"cache key {key!r} is still being loaded by another caller")
         return flight
 
-    def await_permit(self, key: str, flight: Flight, deadline: float) -> Steps[None]:
+    def await_permit(self, flight: Flight, deadline: float) -> Steps[None]:
         self._line.append(flight)
         self._admit()
         yield flight.turn.until(deadline)
         if not flight.has_permit and not flight.nested:
-            raise LockTimeout(f"cannot load {key!r}: Redis is down, and {self._max_loads} loads are running")
+            raise LockTimeout(
+                f"cannot load {flight.key!r}: Redis is down, and {self._max_loads} loads are running"
+            )
 
     def _admit(self) -> None:
         while self._permits and self._line:
             flight = self._line.popleft()
             self._permits, flight.has_permit = self._permits - 1, True
-            flight.turn.ring()
+            flight.turn.set()
 
-    def land(self, key: str, flight: Flight) -> None:
-        with self._runtime.mutex:
-            if self._flights.get(key) is not flight:
-                return
-            del self._flights[key]
-            if flight.has_permit:
-                self._permits += 1
-                self._admit()
-            elif flight in self._line:
-                self._line.remove(flight)
-            for bell in flight.followers:
-                bell.ring()
+    def land(self, flight: Flight) -> None:
+        if self._flights.get(flight.key) is not flight:
+            return
+        del self._flights[flight.key]
+        if flight.has_permit:
+            self._permits += 1
+            self._admit()
+        elif flight in self._line:
+            self._line.remove(flight)
+        for follower in flight.followers:
+            follower.set()
 
     def start_refresh(self, key: str) -> bool:
-        with self._runtime.mutex:
-            if key in self._refreshing or self._refreshes >= self._max_loads:
-                return False
-            self._refreshing.add(key)
-            self._refreshes += 1
-            return True
+        if key in self._refreshing or self._refreshes >= self._max_loads:
+            return False
+        self._refreshing.add(key)
+        self._refreshes += 1
+        return True
 
     def end_refresh(self, key: str, done: bool) -> None:
-        with self._runtime.mutex:
-            self._refreshes -= 1
-            if done:
-                self._refreshing.discard(key)
-            else:
-                self._runtime.call_at(now() + REFRESH_PAUSE, lambda: self._refreshing.discard(key))
+        self._refreshes -= 1
+        if done:
+            self._refreshing.discard(key)
+        else:
+            self._runtime.call_at(now() + REFRESH_PAUSE, lambda: self._refreshing.discard(key))

@@ -1,28 +1,26 @@
-"""What happens when a key is missing, stale or being written."""
-
-from __future__ import annotations
+"""What happens when a key is missing, stale or being written. If an operation raises, `leave` follows."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
 
-from ..core import release
-from ..core.calls import Failure
-from ..core.clock import now
-from ..core.engine import Engine
-from ..core.lease import BaseLease
-from ..core.runtime import log
 from ..errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
+from ..locks.session import Session
+from ..locks.state import Claim
+from ..runtime.clock import now
+from ..runtime.scheduler import log
+from ..runtime.steps import Steps, invoke
+from ..transport.failures import Failure
 from . import entries
 from .entries import Found
 from .flights import Flight, Flights
-from .plans import Background, Finish, Invoke, Plan
 from .policy import NOT_GIVEN, Policy, Settings
-from .store import Store
+from .store import Store, Visit
 
 WARM_BATCH = 500
-Load = Callable[[], Any]
+Load = Callable[[], object]
+LoadMany = Callable[[list[str]], object]
 # The keys whose loader or writer is running this code. Each set is emptied as that function returns.
 _inside: ContextVar[tuple[set[tuple[bytes, str]], ...]] = ContextVar("redislock_cache", default=())
 
@@ -32,165 +30,160 @@ class LoadFailed(LockError):
 
 
 class Guard(Store):
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        super().__init__(engine, settings)
-        self.flights = Flights(engine.runtime, settings.max_loads)
+    def __init__(self, session: Session, settings: Settings) -> None:
+        super().__init__(session, settings)
+        self.flights = Flights(session.runtime, settings.max_loads)
 
-    def resolve(self, key: str, load: Load, policy: Policy, found: Found | Failure | None) -> Plan[Any]:
-        """The value, when the first read was anything but a fresh hit."""
-        codec, started = self.settings.codec, now()
+    def leave(self, visit: Visit, refreshed: bool = False) -> Steps[None]:
+        if visit.flight:
+            self.flights.land(visit.flight)
+        if visit.refreshing:
+            key, visit.refreshing = visit.refreshing, None
+            self.flights.end_refresh(key, refreshed)
+        yield from self.give_back(visit)
+
+    def resolve(
+        self, visit: Visit, key: str, load: Load, policy: Policy, found: Found | Failure | None
+    ) -> Steps[bytes | None]:
+        """The entry, when the first read was anything but a fresh hit. None stands for the fallback."""
+        started = now()
         deadline = started + policy.timeout
         while True:
             if isinstance(found, Found) and found.fresh_for > -policy.stale:
-                entry = yield from self._serve(key, load, policy, found)
-                return entries.decode(entry, codec)
+                return (yield from self._serve(visit, key, load, policy, found))
             if isinstance(found, Failure) and policy.fallback is not NOT_GIVEN:
-                return policy.fallback
-            if found is None and policy.bloom and not (yield policy.bloom._test(self.engine, key)):
                 return None
+            if found is None and policy.bloom and not (yield from policy.bloom._test(self.session, key)):
+                return entries.NOTHING
 
             self._refuse_nesting(key)
-            own = Flight()
-            try:
-                flight = yield self.flights.join(key, own, deadline, nested=any(_inside.get()))
-                if flight is own:
-                    yield from self._lead(key, load, policy, own, deadline, isinstance(found, Failure))
-            finally:
-                self.flights.land(key, own)
+            own = visit.flight = Flight(key)
+            flight = yield from self.flights.join(own, deadline, nested=any(_inside.get()))
+            if flight is own:
+                yield from self._lead(visit, own, load, policy, deadline, down=isinstance(found, Failure))
+                yield from self.leave(visit)
             outcome = flight.outcome
             if isinstance(outcome, Exception):
                 raise LoadFailed(f"the load of {key!r} failed with {type(outcome).__qualname__}") from outcome
             # A follower that came late may have come after an invalidation that the leader did not see.
-            if outcome and (flight is own or outcome.valid_at >= started):
-                return entries.decode(outcome.entry, codec)
-            if flight is own:
-                return policy.fallback
-            found = yield self.read(key, policy)
+            if flight is own or (outcome and outcome.valid_at >= started):
+                return outcome.entry if outcome else None
+            found = yield from self.read(key, policy)
 
     def _lead(
-        self, key: str, load: Load, policy: Policy, flight: Flight, deadline: float, down: bool
-    ) -> Plan[None]:
+        self, visit: Visit, flight: Flight, load: Load, policy: Policy, deadline: float, down: bool
+    ) -> Steps[None]:
         """Sets the flight's outcome, unless the fallback is to be served."""
-        lease = self.new_lease()
+        key, answer = flight.key, None
         try:
-            try:
-                answer = None if down else (yield self.claim(lease, key, 0, deadline))
-            except LockUnavailable as error:
-                self.engine.require_open()
-                log.warning("%s. Loading without the cache", error)
-                answer, down = None, True
-                yield self._abandon(lease)
-            if isinstance(answer, str):
-                flight.outcome = LoadFailed(f"the load of {key!r} failed in another process with {answer}")
-                raise flight.outcome
-            if down and policy.fallback is not NOT_GIVEN:
-                return
-            if down:
-                yield self.flights.await_permit(key, flight, deadline)
-            try:
-                flight.outcome = answer or (yield from self._load(key, load, policy, None if down else lease))
-            except Exception as error:
-                flight.outcome = error
-                raise
-        finally:
-            self.flights.land(key, flight)
-            yield self._abandon(lease)
+            answer = None if down else (yield from self.claim(visit, key, 0, deadline))
+        except LockUnavailable as error:
+            self.session.require_open()
+            log.warning("%s. Loading without the cache", error)
+            yield from self.give_back(visit)
+        if isinstance(answer, str):
+            flight.outcome = LoadFailed(f"the load of {key!r} failed in another process with {answer}")
+            raise flight.outcome
+        if not answer and policy.fallback is not NOT_GIVEN:
+            return
+        if not answer:
+            yield from self.flights.await_permit(flight, deadline)
+        try:
+            flight.outcome = yield from self._load(key, load, policy, answer)
+        except Exception as error:
+            flight.outcome = error
+            raise
 
-    def _load(self, key: str, load: Load, policy: Policy, lease: BaseLease | None) -> Plan[Found]:
+    def _load(self, key: str, load: Load, policy: Policy, claim: Claim | Found | None) -> Steps[Found]:
+        """Without a claim, nothing is stored."""
+        if isinstance(claim, Found):
+            return claim
         began = now()
         try:
-            entry = policy.entry(key, (yield from self._invoke(load, [key])))
+            entry = yield from invoke(partial(policy.entry, key, (yield from self._invoke(load, [key]))))
         except Exception as error:
-            if lease:
-                yield Finish(self.report(lease, error))
+            if claim:
+                yield from self.report(claim, error)
             raise
         sent = now()
-        stored = lease and (yield self.fill(lease._holds, [entry], policy))
-        return Found(entry, 0, sent if stored == [1] else began)
+        stored = claim and (yield from self.fill([claim], [entry], policy))
+        return Found(entry, 0, sent if stored == [True] else began)
 
-    def _serve(self, key: str, load: Load, policy: Policy, found: Found) -> Plan[bytes]:
+    def _serve(self, visit: Visit, key: str, load: Load, policy: Policy, found: Found) -> Steps[bytes]:
         """An entry that may be served, and refreshed if it is due."""
         due = found.fresh_for <= policy.refresh_early and found.entry != entries.NOTHING
         if not due or self._is_inside(key) or not self.flights.start_refresh(key):
             return found.entry
-        if found.fresh_for > 0:
-            yield Background(self._refresh(key, load, policy))
-            return found.entry
-        return (yield from self._refresh(key, load, policy)) or found.entry
+        visit.refreshing = key
+        if found.fresh_for <= 0:
+            return (yield from self._refresh(visit, key, load, policy)) or found.entry
+        background = Visit()
+        self.session.runtime.start(
+            self._refresh(background, key, load, policy), partial(self.leave, background)
+        )
+        visit.refreshing, background.refreshing = None, key
+        return found.entry
 
-    def _refresh(self, key: str, load: Load, policy: Policy) -> Plan[bytes | None]:
-        lease, found = self.new_lease(), None
+    def _refresh(self, visit: Visit, key: str, load: Load, policy: Policy) -> Steps[bytes | None]:
+        found = None
         try:
-            answer = yield self.claim(lease, key, policy.refresh_early, deadline=0)
-            found = answer if isinstance(answer, Found) else (yield from self._load(key, load, policy, lease))
+            answer = yield from self.claim(visit, key, policy.refresh_early, deadline=0)
+            found = None if isinstance(answer, str) else (yield from self._load(key, load, policy, answer))
         except Exception as error:
             if not isinstance(error, LockTimeout):  # which says that someone else is at it
                 log.warning("the refresh of cache key %r failed, so the old value stays", key, exc_info=error)
-        finally:
-            self.flights.end_refresh(key, done=found is not None)
-            yield self._abandon(lease)
+        yield from self.leave(visit, refreshed=found is not None)
         return found.entry if found else None
 
-    def write(self, key: str, writer: Load, timeout: float, policy: Policy | None) -> Plan[Any]:
+    def write(
+        self, visit: Visit, key: str, writer: Load, timeout: float, policy: Policy | None
+    ) -> Steps[object]:
         self._refuse_nesting(key)
-        lease, entry, ttl = self.new_lease(writes=True), b"", b"0"
+        claim = yield from self.begin_write(visit, key, now() + timeout)
         try:
-            yield self.begin_write(lease, key, now() + timeout)
-            try:
-                result = yield from self._invoke(writer, [key])
-                if policy:
-                    entry = policy.entry(key, result)
-                    _, ttl = policy.lifetime(entry)
-            finally:
-                lasted = yield Finish(self.end_write(lease, key, entry, ttl))
-        finally:
-            yield self._abandon(lease)
-        if not lasted:
+            result = yield from self._invoke(writer, [key])
+            entry = (yield from invoke(partial(policy.entry, key, result))) if policy else b""
+        except Exception:
+            yield from self.end_write(visit, claim, b"", b"0")
+            raise
+        if not (
+            yield from self.end_write(visit, claim, entry, policy.lifetime(entry)[1] if policy else b"0")
+        ):
             raise LockLost(
                 f"the write of {key!r} ran and its value is invalidated, but it lost the key's lock"
             )
         return result
 
-    def warm(self, keys: Iterable[str], load_many: Callable[[list[str]], Any], policy: Policy) -> Plan[int]:
+    def warm(self, visit: Visit, keys: Iterable[str], load_many: LoadMany, policy: Policy) -> Steps[int]:
         if isinstance(keys, str):
             raise TypeError(f"warm takes a list of keys, not the one key {keys!r}")
-        stored, remaining = 0, iter(keys)
-        while batch := list(dict.fromkeys(itertools.islice(remaining, WARM_BATCH))):
-            stored += yield from self._warm_batch(batch, load_many, policy)
+        stored, remaining = 0, (yield from invoke(lambda: iter(keys)))
+        while batch := (yield from invoke(lambda: dict.fromkeys(itertools.islice(remaining, WARM_BATCH)))):
+            if claims := (yield from self.claim_all(visit, list(batch))):
+                stored += yield from self._warm_batch(claims, load_many, policy)
+            yield from self.give_back(visit)
         return stored
 
-    def _warm_batch(
-        self, keys: list[str], load_many: Callable[[list[str]], Any], policy: Policy
-    ) -> Plan[int]:
-        lease = self.new_lease()
-        try:
-            claims = yield self.claim_all(lease, keys)
-            if not claims:
-                return 0
-            missing = [claim.place.name for claim in claims]
-            values = yield from self._invoke(lambda: load_many(missing), missing)
-            if not isinstance(values, Mapping):
-                raise TypeError(f"load_many must return a dict by key, not a {type(values).__name__}")
-            claims = [claim for claim in claims if claim.place.name in values]
-            filled = [policy.entry(claim.place.name, values[claim.place.name]) for claim in claims]
-            replies: list[Any] = yield self.fill(claims, filled, policy)
-            if failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
-                raise self.router.unavailable("warm the cache", failure)
-            return replies.count(1)
-        finally:
-            yield self._abandon(lease)
+    def _warm_batch(self, claims: list[Claim], load_many: LoadMany, policy: Policy) -> Steps[int]:
+        by_key = {claim.keys.name: claim for claim in claims}
+        values = yield from self._invoke(partial(load_many, list(by_key)), by_key)
+        if not isinstance(values, Mapping):
+            raise TypeError(f"load_many must return a dict by key, not a {type(values).__name__}")
+        filled = yield from invoke(
+            lambda: {key: policy.entry(key, values[key]) for key in by_key if key in values}
+        )
+        replies = yield from self.fill([by_key[key] for key in filled], list(filled.values()), policy)
+        if failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
+            raise self.transport.unavailable("warm the cache", failure)
+        return replies.count(True)
 
-    def _abandon(self, lease: BaseLease) -> Finish:
-        return Finish(release.abandon(self.engine, lease))
-
-    def _invoke(self, function: Load, keys: list[str]) -> Plan[Any]:
+    def _invoke(self, function: Load, keys: Iterable[str]) -> Steps[object]:
         running = {(self.settings.keyspace.prefix, key) for key in keys}
-        token = _inside.set((*filter(None, _inside.get()), running))
+        _inside.set((*filter(None, _inside.get()), running))
         try:
-            return (yield Invoke(function))
+            return (yield from invoke(function))
         finally:
             running.clear()
-            _inside.reset(token)
 
     def _is_inside(self, key: str) -> bool:
         return any((self.settings.keyspace.prefix, key) in running for running in _inside.get())

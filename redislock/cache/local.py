@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from ..core.clock import now
+from ..runtime.clock import now
 
 LONGEST_LIFE = 60.0  # bounds the harm of a change that nobody announced, such as a flush
 
@@ -36,6 +36,8 @@ class LocalTier:
     def pushed(self, message: bytes) -> None:
         self.drop(message.decode(errors="replace"))
 
-    def deafened(self) -> None:
+    def clear(self) -> None:
         self.generation += 1
         self._entries.clear()
+
+    disconnected = clear

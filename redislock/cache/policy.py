@@ -1,19 +1,15 @@
 """A cache's settings and one call's options, checked."""
 
-from __future__ import annotations
-
 import math
 import random
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-from ..core.keys import Keyspace
-from ..core.options import Duration, Options, milliseconds, seconds, timeout_seconds
+from ..locks.keys import Keyspace
+from ..locks.options import Duration, Options, milliseconds, seconds, timeout_seconds
 from . import entries
-from .entries import Codec, Found
-
-if TYPE_CHECKING:
-    from .bloom import BaseFilter
+from .bloom import BaseFilter
+from .entries import Codec
 
 NOT_GIVEN: Any = object()
 
@@ -77,10 +73,6 @@ class Policy:
             )
         # Whether a bare GET tells all that a hit needs to know.
         self.plain = not (stale or refresh_early or sliding or settings.local_size)
-
-    def is_hit(self, found: object) -> bool:
-        """Whether what was read can be served with nothing more to do."""
-        return type(found) is Found and found.fresh_for > self.refresh_early
 
     def entry(self, key: str, value: Any) -> bytes:
         return entries.encode(key, value, self.settings.codec, math.ceil(self.stale * 1000))

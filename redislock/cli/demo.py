@@ -12,7 +12,7 @@ from typing import Any
 import click
 import redis
 
-from ..sync import Client
+from ..api.client import Client
 from ..testing import Server
 from . import exits, views
 

@@ -5,8 +5,8 @@ import os
 
 import click
 
-from ..core.records import Holder, LockInfo
-from ..sync import Client
+from ..api.client import Client
+from ..locks.records import Holder, LockInfo
 from . import exits, views
 from .options import Deployment
 from .text import complain, counted

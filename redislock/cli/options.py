@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from ..sync import Client
+    from ..api.client import Client
 
 Command = Callable[..., int | None]
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import orjson
 from rich.cells import cell_len
 
-from ..core.records import Holder, LockInfo, Waiter
-from ..sync import Client
+from ..api.client import Client
+from ..locks.records import Holder, LockInfo, Waiter
 from .text import counted, printable, span
 
 HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL")

@@ -12,9 +12,9 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..core.records import LockInfo
+from ..api.client import Client
 from ..errors import LockUnavailable
-from ..sync import Client
+from ..locks.records import LockInfo
 from . import library_log, views
 from .text import counted, printable
 

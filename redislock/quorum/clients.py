@@ -5,12 +5,17 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from ..aio import AsyncClient, AsyncLock
-from ..core.client import BaseClient, LockType
-from ..core.options import DEFAULT_TTL, EXCLUSIVE, Duration, Options, count
-from ..core.settings import target_of
-from ..sync import Client, Lock
-from .engine import QuorumEngine, unsupported
+from ..api.base_client import BaseClient, LockType
+from ..api.base_lease import D
+from ..api.client import AsyncClient, Client
+from ..api.lock import AsyncLock, Lock
+from ..drivers.loop import LoopDriver
+from ..drivers.redis_py import target_of
+from ..drivers.threads import ThreadDriver
+from ..locks.keys import Keyspace
+from ..locks.options import DEFAULT_TTL, EXCLUSIVE, Duration, LeaseOptions, Options, count
+from ..locks.session import Config
+from .servers import Quorum, unsupported
 
 RISKS = (
     "Redlock is deprecated: a process pause, a clock jump or a node that restarts empty can give two "
@@ -19,9 +24,7 @@ RISKS = (
 )
 
 
-class BaseQuorumClient(BaseClient[LockType]):
-    _engine_type = QuorumEngine
-
+class BaseQuorumClient(BaseClient[D, LockType]):
     def __init__(
         self,
         nodes: Iterable[Any],
@@ -31,6 +34,14 @@ class BaseQuorumClient(BaseClient[LockType]):
         ttl: Duration = DEFAULT_TTL,
     ) -> None:
         """`nodes` are URLs or redis-py clients of three or more independent servers."""
+        super().__init__(nodes, prefix=prefix, ttl=ttl, replicas=0)
+        if not acknowledge_risks:
+            # Python's default filters show a DeprecationWarning only when it comes from __main__.
+            caller = sys._getframe(1)
+            where = caller.f_code.co_filename, caller.f_lineno
+            warnings.warn_explicit(RISKS, DeprecationWarning, *where, module="__main__")
+
+    def _configure(self, nodes: Any, keyspace: Keyspace, replicas: int | None) -> Config:
         if isinstance(nodes, str) or hasattr(nodes, "execute_command"):
             raise TypeError("nodes must be a list of URLs or redis-py clients")
         targets = tuple(target_of(node, self._asynchronous) for node in nodes)
@@ -38,26 +49,21 @@ class BaseQuorumClient(BaseClient[LockType]):
         addresses = [str(target) for target in targets]
         if repeated := next((each for each in addresses if addresses.count(each) > 1), None):
             raise ValueError(f"{repeated} is listed twice; each node must be a server of its own")
-        self._configure(targets, prefix, ttl, replicas=0)
-        if not acknowledge_risks:
-            # Python's default filters show a DeprecationWarning only when it comes from __main__.
-            caller = sys._getframe(1)
-            where = caller.f_code.co_filename, caller.f_lineno
-            warnings.warn_explicit(RISKS, DeprecationWarning, *where, module="__main__")
+        return Config(targets, keyspace, replicas, Quorum)
 
     def lock_all(self, *_arguments: Any, **_options: Any) -> NoReturn:
         raise unsupported("lock_all()")
 
-    def _options(self, limit: int | None, options: Any) -> Options:
+    def _options(self, limit: int | None, options: LeaseOptions) -> Options:
         checked = super()._options(limit, options)
         if checked.mode != EXCLUSIVE:
             raise unsupported("a shared lock or semaphore")
         return checked
 
 
-class QuorumClient(BaseQuorumClient[Lock], Client):
+class QuorumClient(BaseQuorumClient[ThreadDriver, Lock], Client):
     """Redlock for threads: exclusive locks, without fences or a queue."""
 
 
-class AsyncQuorumClient(BaseQuorumClient[AsyncLock], AsyncClient):
+class AsyncQuorumClient(BaseQuorumClient[LoopDriver, AsyncLock], AsyncClient):
     """Redlock for asyncio: exclusive locks, without fences or a queue."""

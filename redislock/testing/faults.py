@@ -5,20 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..core.lease import BaseLease
+    from ..api.lease import AsyncLease, Lease
 
 
-def make_lost(lease: BaseLease) -> None:
+def make_lost(lease: Lease | AsyncLease) -> None:
     """Ends a lease as a real loss would: `lost` turns true at once, `on_lost` runs, and the lock is freed.
 
     Call it on the event loop of an async lease.
     """
-    from ..core.release import undo  # here, so that a test run which takes no lock does not load redis-py
-
-    engine = lease._engine
-    with engine.runtime.mutex:
+    with lease._driver.mutex:
         lease.check()
-        for hold in lease._holds:
-            hold.rests_until = 0.0
-            engine.lose(hold, "a test made it so")
-        engine.runtime.spawn(undo(engine, lease._holds))
+        for claim in lease._state.claims:
+            claim.waive_min_hold()
+            claim.lose("a test made it so")
+        lease._session.cleanup.undo(lease._state.claims)

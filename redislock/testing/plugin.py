@@ -14,13 +14,13 @@ from .server import Server
 @pytest.fixture
 def redislock_server(monkeypatch: pytest.MonkeyPatch) -> Iterator[Server]:
     """A throwaway server. For this test, `redislock.lock()` and REDISLOCK_URL point to it."""
-    from .. import toplevel
+    from ..api import toplevel
 
     with Server() as server:
         monkeypatch.setenv("REDISLOCK_URL", server.url)
         monkeypatch.setattr(toplevel, "_clients", {})
         yield server
-        if client := toplevel._clients.get(False):
+        if isinstance(client := toplevel._clients.get(redislock.Client), redislock.Client):
             client.close()
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from redislock import LockError, LockUnavailable
-from redislock.cache.scripts import BLOOM
+from redislock.cache.protocol import BLOOM
 
 from ..support.deployments import land_late
 from ..support.world import real

@@ -7,7 +7,7 @@ from redislock.cache import store
 
 from ..support.deployments import Sentinel, leftovers, wait_for
 from ..support.world import real
-from ..test_replicas import is_primary
+from ..transport.test_replicas import is_primary
 from .conftest import waiting_processes
 from .test_loading import held_locally
 
@@ -19,7 +19,7 @@ async def test_a_slow_load_never_overwrites_an_invalidation(world, caches, cache
     row.value = "new"
     await caches().invalidate("k")
     late = world.spawn(cache.get_or_load("k", row.load, ttl=600))  # it follows the slow load at first
-    await world.until(lambda: real(cache)._guard().flights._flights["k"].followers)
+    await world.until(lambda: real(cache)._guard()[0].flights._flights["k"].followers)
     row.held = False
     assert (await slow, await late) == ("old", "new")
     assert await cache.get_or_load("k", row.load, ttl=600) == "new" and row.loads == 2
@@ -120,14 +120,14 @@ async def test_the_local_tier_is_emptied(world, caches, db, event):
     cache, row = caches(local_size=10), caches.row()
     await world.until(lambda: held_locally(cache, "k", row))
     await caches().invalidate("k") if event == "invalidate" else db.client_kill_filter(_type="pubsub")
-    await world.until(lambda: not real(cache)._guard().local.get("k"), 1)
+    await world.until(lambda: not real(cache)._guard()[0].local.get("k"), 1)
 
 
 async def test_a_reply_that_an_invalidation_overtook_is_not_kept_locally(world, caches, proxy, db):
     cache, row = caches(proxy.url, local_size=10), caches.row()
     await world.until(lambda: held_locally(cache, "warm", row))
     await caches().get_or_load("k", row.load, ttl=60)
-    local = real(cache)._guard().local
+    local = real(cache)._guard()[0].local
     db.config_resetstat()
     proxy.hold("replies")
     read, generation = world.spawn(cache.get_or_load("k", row.load, ttl=60)), local.generation
@@ -142,7 +142,7 @@ async def test_the_local_tier_is_bounded_and_expires(world, caches):
     cache, row = caches(local_size=3), caches.row()
     for key in "abcde":
         await world.until(lambda key=key: held_locally(cache, key, row))
-    assert [key for key in "abcde" if real(cache)._guard().local.get(key)] == ["c", "d", "e"]
+    assert [key for key in "abcde" if real(cache)._guard()[0].local.get(key)] == ["c", "d", "e"]
     await cache.get_or_load("brief", row.load, ttl=0.05)
     await world.sleep(0.06)
     assert await cache.get_or_load("brief", caches.row("new").load, ttl=1) == "new"
@@ -153,7 +153,7 @@ async def test_with_redis_down_loads_are_coalesced_and_capped(world, caches, ser
     await cache.invalidate("warm")
     server.kill()
     jobs = [world.spawn(cache.get_or_load(key, row.load, ttl=60)) for key, row in [*rows.items()] * 10]
-    flights = real(cache)._guard().flights._flights
+    flights = real(cache)._guard()[0].flights._flights
     await world.until(lambda: sum(len(flight.followers) for flight in list(flights.values())) == 45)
     await world.until(lambda: sum(row.loads for row in rows.values()) >= 2)
     assert sum(row.loads for row in rows.values()) == 2
@@ -213,7 +213,7 @@ async def test_with_redis_down_late_callers_share_the_next_load(world, caches, c
     early = world.spawn(cache.get_or_load("k", first.load, ttl=60))
     await world.until(lambda: first.loads)
     late = [world.spawn(cache.get_or_load("k", second.load, ttl=60)) for _ in range(10)]
-    flights = real(cache)._guard().flights._flights
+    flights = real(cache)._guard()[0].flights._flights
     for row, followers in ((first, 10), (second, 9)):
         await world.until(lambda n=followers: len(getattr(flights.get("k"), "followers", ())) == n)
         row.held = False

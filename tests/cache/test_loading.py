@@ -81,7 +81,7 @@ async def test_waiters_are_told_of_a_failure_instead_of_trying(world, caches, ca
     await world.until(lambda: row.loads)
     others = [world.spawn(each.get_or_load("k", row.load, ttl=600)) for each in (cache, caches(), caches())]
     await world.until(
-        lambda: waiting_processes(db) == 2 and real(cache)._guard().flights._flights["k"].followers
+        lambda: waiting_processes(db) == 2 and real(cache)._guard()[0].flights._flights["k"].followers
     )
     row.held = False
     with pytest.raises(KeyError):
@@ -220,13 +220,13 @@ async def test_other_topologies(world, caches, deployment):
             await world.until(lambda k=key, r=row: held_locally(first, k, r))
             assert row.loads == 1
             await second.write(key, caches.row("new").load, ttl=60)
-            await world.until(lambda k=key: not real(first)._guard().local.get(k), 2)
+            await world.until(lambda k=key: not real(first)._guard()[0].local.get(k), 2)
             assert await first.get_or_load(key, row.load, ttl=60) == "new"
 
 
 async def held_locally(cache, key, row):
     await cache.get_or_load(key, row.load, ttl=60)
-    return real(cache)._guard().local.get(key)
+    return real(cache)._guard()[0].local.get(key)
 
 
 async def test_a_quorum_is_refused(world, cache):

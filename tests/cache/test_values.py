@@ -13,7 +13,7 @@ from redislock import LockError
 
 from ..support.deployments import leftovers
 from ..support.world import real
-from ..test_servers import documented_acl, user_url
+from ..transport.test_servers import documented_acl, user_url
 from .conftest import value_key
 from .test_loading import held_locally
 
@@ -111,4 +111,4 @@ async def test_the_rights_in_the_docs_are_enough(world, caches, server):
     assert await cache.get_or_load("k", caches.row().load, ttl=60, bloom=real(bloom)) == "old"
     await world.until(lambda: held_locally(cache, "k", caches.row()))
     await caches(url).write("k", caches.row().load)
-    await world.until(lambda: not real(cache)._guard().local.get("k"), 2)
+    await world.until(lambda: not real(cache)._guard()[0].local.get("k"), 2)

@@ -9,8 +9,8 @@ import signal
 import time
 
 from redislock import Client, LockUnavailable
-from redislock.core import scripts
-from redislock.core.replicas import FAILOVER_PAUSE
+from redislock.locks import scripts
+from redislock.transport.replicas import FAILOVER_PAUSE
 
 from ..support.deployments import connect
 from .history import HOLDING, WAITING

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from redislock.core import scripts
+from redislock.locks import scripts
 
 from ..support.deployments import connect
 

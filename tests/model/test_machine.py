@@ -14,7 +14,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from redislock.core import scripts
+from redislock.locks import scripts
 
 from .rules import EXCLUSIVE, Holder, Model, Waiter
 from .store import FENCE, KEYS, LOCK, Store

@@ -5,8 +5,8 @@ import time
 
 import redis
 
-from redislock.core.keys import slot_of
 from redislock.testing import Server
+from redislock.transport.requests import slot_of
 
 QUICK_SYNC = ("--repl-diskless-sync-delay", 0, "--repl-ping-replica-period", 1)
 

@@ -146,11 +146,12 @@ class World:
             await client.aclose()
 
 
-def engine_of(client):
-    return real(client)._engine()
+def session_of(client):
+    return real(client)._engine()[0]
 
 
 def is_listening(client):
-    nodes = [node for topology in engine_of(client).router.topologies for node in topology.nodes.values()]
-    wanted = [node.listener for node in nodes if not node.listener.dormant]
-    return wanted and all(listener.address != b"POLL " for listener in wanted)
+    transports = session_of(client).servers.transports
+    subscribers = [node.subscriber for each in transports for node in each.topology.nodes.values()]
+    wanted = [subscriber for subscriber in subscribers if not subscriber.dormant]
+    return wanted and all(subscriber.address for subscriber in wanted)

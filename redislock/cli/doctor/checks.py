@@ -63,7 +63,7 @@ def _replicas(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
         yield Finding("replicas", Level.RISK, "this server is a replica", "connect to its primary")
         return
     online = sum("state=online" in state for name, state in info.items() if re.fullmatch(r"slave\d+", name))
-    if not online and primary.node.topology.can_move:
+    if not online and primary.transport.topology.can_move:
         detail = "none is online, so these locks are unavailable while this server is down"
         yield Finding("replicas", Level.WARNING, detail, "add a replica")
     elif not online:
@@ -81,7 +81,7 @@ def _replicas(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
 
 def _acknowledgement(primary: Primary, online: int) -> Finding:
     # WAIT counts only what its own connection has written.
-    key = primary.client._keyspace.place(primary.unused_name()).key
+    key = primary.client._keyspace.keys(primary.unused_name()).key
     primary.ask("SET", key, "", "PX", 1)
     acknowledged = primary.ask("WAIT", online, ACKNOWLEDGE_MS)
     if acknowledged is None:

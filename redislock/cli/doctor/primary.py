@@ -5,27 +5,28 @@ import secrets
 from functools import cached_property
 from typing import Any
 
-from ...core.calls import Failure, Word
-from ...core.node import Node
-from ...core.topology import ask
-from ...sync import Client
+from ...api.client import Client
+from ...transport.client import Transport
+from ...transport.failures import Failure
+from ...transport.node import Node
+from ...transport.resp import Word, encode
 
 
 class Primary:
-    def __init__(self, client: Client, node: Node) -> None:
-        self.client, self.node = client, node
+    def __init__(self, client: Client, transport: Transport, node: Node) -> None:
+        self.client, self.transport, self.node = client, transport, node
 
     def __str__(self) -> str:
         return str(self.node.endpoint)
 
     def ask(self, *command: Word) -> Any:
         """The reply, or None if the server refuses the command. Raises if the server cannot be used."""
-        reply = self.client._run(ask(self.node, *command)).reply
+        reply = self.client._run(lambda _: self.node.ask(*map(encode, command)))
         if not isinstance(reply, Failure):
             return reply
         if reply.unsupported:
             return None
-        raise self.client._engine().router.unavailable(f"run {command[0]!s}", reply)
+        raise self.transport.unavailable(f"run {command[0]!s}", reply)
 
     @cached_property
     def info(self) -> dict[str, str]:
@@ -43,10 +44,11 @@ class Primary:
         return next(name for number in itertools.count() if self.serves(name := f"{stem}:{number}"))
 
     def serves(self, name: str) -> bool:
-        return self.node.topology.node_for(self.client._keyspace.place(name).slot) is self.node
+        return self.transport.shard(self.client._keyspace.keys(name).slot) is self.node
 
 
 def primaries_of(client: Client) -> list[Primary]:
     """Those that can hold locks: a hash tag in the prefix puts all of them on one shard."""
-    primaries = [Primary(client, node) for _, node in client._run(client._engine().router.primaries())]
+    transport = client._run(lambda session: session.servers.primaries())[0][0]
+    primaries = [Primary(client, transport, node) for node in transport.topology.primaries()]
     return [each for each in primaries if b"{" not in client._keyspace.prefix or each.serves("any")]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import click
 
+from ...api.client import Client
 from ...errors import LockUnavailable
-from ...sync import Client
 from .. import exits, library_log, views
 from ..options import Deployment
 from ..text import counted, printable
@@ -54,7 +54,7 @@ def _quorum_nodes(deployment: Deployment, ttl: float) -> Iterator[Section]:
             try:
                 yield from _primaries(client, ttl, in_quorum=True)
             except LockUnavailable as error:
-                yield client._engine().router.place(), [_unreachable(error)]
+                yield str(client._config.targets[0]), [_unreachable(error)]
 
 
 def _examine(primary: Primary, ttl: float, in_quorum: bool) -> Iterator[Finding]:

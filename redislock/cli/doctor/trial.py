@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from ...core.listener import POLL
+from ...api.client import Client
 from ...errors import LockError, LockTimeout
-from ...sync import Client
 from .. import views
 from .findings import Finding, Level
 from .primary import Primary
@@ -56,9 +55,8 @@ def _share(client: Client, name: str) -> None:
 
 
 def _pushes(primary: Primary) -> Finding:
-    listener = primary.node.listener
-    _soon(lambda: listener.address is not POLL or not listener.wire)
-    channel = listener.audience.channels[0]
+    subscriber, channel = primary.node.subscriber, primary.node.site.owner.channel
+    _soon(lambda: subscriber.address or not subscriber.wire)
     if primary.ask("PUBLISH", channel, "") and primary.ask("PUBSUB", "NUMSUB", channel):
         return Finding("pushes", Level.OK, "waiters and holders are told at once")
     detail = "pub/sub does not work, so waiters poll and a holder learns of a force-release late"

@@ -4,9 +4,9 @@ import math
 import os
 import signal
 
-from ...core.clock import now
+from ...api.lease import Lease
 from ...errors import LockError, LockLost
-from ...sync import Lease
+from ...runtime.clock import now
 from .inbox import FORWARDED, STOPS, WANTS_TERMINAL, Inbox
 from .job import Job
 from .keeper import LONGEST_SLEEP

@@ -8,9 +8,9 @@ from typing import Self
 
 from rich.cells import set_cell_size
 
-from ...core.clock import now
+from ...api.client import Client
 from ...errors import LockError
-from ...sync import Client
+from ...runtime.clock import now
 from .. import views
 from ..text import printable, span
 from .terminal import Terminal

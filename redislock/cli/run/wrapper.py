@@ -3,8 +3,8 @@
 import math
 import os
 
-from ...core.options import DEFAULT_TTL, WaitOptions
 from ...errors import LockTimeout
+from ...locks.options import DEFAULT_TTL, WaitOptions
 from .. import exits, library_log
 from ..options import Deployment
 from ..text import complain

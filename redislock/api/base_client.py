@@ -1,0 +1,133 @@
+"""What the sync and async clients have in common: everything but the waiting."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Generic, Literal, TypeVar, Unpack
+
+from ..drivers.base import Driver
+from ..drivers.redis_py import target_of
+from ..locks.deployment import Deployment
+from ..locks.keys import Keyspace, LockKeys
+from ..locks.options import (
+    DEFAULT_TTL,
+    SHORTEST_TTL,
+    Duration,
+    LeaseOptions,
+    LockOptions,
+    Options,
+    WaitOptions,
+    count,
+    seconds,
+)
+from ..locks.servers import Counts
+from ..locks.session import Config, Session
+from ..locks.state import HELD
+from .base_lease import D
+from .lock import Maker
+
+MOST_NAMES = 1000
+MOST_PERMITS = 1_000_000
+LockType = TypeVar("LockType")
+_clients: weakref.WeakSet[BaseClient[Any, Any]] = weakref.WeakSet()
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # one may outlive its client, to renew its leases
+
+
+class BaseClient(ABC, Generic[D, LockType]):
+    _asynchronous: ClassVar[bool]
+    _lock_type: Callable[[Maker[D], tuple[LockKeys, ...], Options], LockType]
+
+    def __init__(
+        self,
+        redis: Any,
+        *,
+        prefix: str = "lock:",
+        ttl: Duration = DEFAULT_TTL,
+        replicas: int | Literal["auto"] = "auto",
+    ) -> None:
+        """`redis` is a URL or a redis-py client. Nothing is sent until the first lock is taken."""
+        wanted = None if replicas == "auto" else count('replicas, unless "auto",', replicas, 0, 100)
+        self._config = self._configure(redis, Keyspace(prefix), wanted)
+        self._keyspace, self._ttl = self._config.keyspace, seconds("ttl", ttl, SHORTEST_TTL)
+        self._defaults = Options(self._ttl)
+        self._closed = False
+        self._forget_engines()
+        _clients.add(self)
+        weakref.finalize(self, setattr, self._config, "dropped", True).atexit = False
+
+    def _configure(self, redis: Any, keyspace: Keyspace, replicas: int | None) -> Config:
+        return Config((target_of(redis, self._asynchronous),), keyspace, replicas, Deployment)
+
+    @abstractmethod
+    def _engine(self) -> tuple[Session, D]:
+        """The caller's session, and the driver that runs it."""
+
+    @abstractmethod
+    def _forget_engines(self) -> None: ...
+
+    def _new_session(self, driver: Driver) -> Session:
+        session = Session(driver, driver, self._config)
+        _sessions.add(session)
+        if self._closed:
+            with driver.mutex:
+                session.shut_down()
+        return session
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {', '.join(map(str, self._config.targets))}>"
+
+    def lock(self, name: str, **options: Unpack[LockOptions]) -> LockType:
+        """The lock on one name: exclusive, or with `shared=True` a reader's."""
+        checked = self._options(None, options) if options else self._defaults
+        return self._lock_type(self, (self._keyspace.keys(name),), checked)
+
+    def semaphore(self, name: str, limit: int, **options: Unpack[WaitOptions]) -> LockType:
+        """One of `limit` permits on a name."""
+        if "shared" in options:
+            raise TypeError("a semaphore is always shared; leave out `shared`")
+        checked = self._options(count("limit", limit, 1, MOST_PERMITS), options)
+        return self._lock_type(self, (self._keyspace.keys(name),), checked)
+
+    def lock_all(self, names: Iterable[str], **options: Unpack[LockOptions]) -> LockType:
+        """All of these names or none, in an order that cannot deadlock."""
+        return self._lock_type(self, self._keys(names), self._options(None, options))
+
+    def _options(self, limit: int | None, options: LeaseOptions) -> Options:
+        checked = Options(self._ttl, limit, **options)
+        if checked.on_lost and not self._asynchronous and inspect.iscoroutinefunction(checked.on_lost):
+            raise TypeError("on_lost can be an `async def` only with `async with`")
+        return checked
+
+    def _keys(self, names: Iterable[str]) -> tuple[LockKeys, ...]:
+        if isinstance(names, str | bytes):
+            raise TypeError(f"lock_all takes a list of names, not the one name {names!r}")
+        by_name = {keys.name: keys for keys in map(self._keyspace.keys, names)}
+        count("the number of names", len(by_name), 1, MOST_NAMES)
+        return tuple([by_name[name] for name in sorted(by_name)])
+
+    def stats(self) -> dict[str, int]:
+        """Totals since the client was made in this process, and what is `held` and `waiting` now."""
+        own = [session for session in list(_sessions) if session.config is self._config]
+        states = [claim.state for session in own for claim in list(session.claims.values())]
+        held = states.count(HELD)
+        return {**dataclasses.asdict(self._config.counts), "held": held, "waiting": len(states) - held}
+
+
+def _after_fork() -> None:
+    for session in list(_sessions):
+        assert isinstance(session.runtime, Driver)
+        session.runtime.after_fork()
+        session.disown()
+    _sessions.clear()
+    for client in _clients:
+        client._config.counts = Counts()
+        client._forget_engines()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

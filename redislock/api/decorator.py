@@ -1,0 +1,78 @@
+"""`@lock("report:{day}")`: a lock's names as templates over a function's arguments."""
+
+import functools
+import inspect
+import re
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Template(string.Formatter):
+    """Checks its fields against a function at once, and fills them in at each call."""
+
+    def __init__(self, text: str, function: Callable[..., Any]) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"{function.__name__} is a generator, whose body runs after the call; use `with` inside it"
+            )
+        self._signature = inspect.signature(function)
+        try:
+            self._parts = list(self.parse(text))
+        except ValueError as error:
+            raise ValueError(
+                f"{text!r} is not a valid template ({error}); write a brace as {{{{ or }}}}"
+            ) from None
+        parameters = self._signature.parameters
+        for _, field, _, _ in self._parts:
+            if field is not None and re.split(r"[.\[]", field)[0] not in parameters:
+                raise ValueError(
+                    f"{{{field}}} in {text!r} is not one of the parameters {list(parameters)}; "
+                    "write a literal brace as {{ or }}"
+                )
+        self._plain = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        if len(self._plain) != len(parameters):
+            self._plain = []
+
+    def fill(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        if len(args) == len(self._plain) and args and not kwargs:  # the usual call, without bind()'s cost
+            values = dict(zip(self._plain, args, strict=True))
+        else:
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            values = bound.arguments
+        text = ""
+        for literal, field, spec, conversion in self._parts:
+            text += literal
+            if field is not None:
+                value = values[field] if field in values else self.get_field(field, (), values)[0]
+                kind: Any = type(value)
+                if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and not spec:
+                    # Its text is its address, so every process would lock a different name.
+                    raise TypeError(
+                        f"{{{field}}} is a {kind.__name__}, which has no text; use {{{field}.id}} or the like"
+                    )
+                text += format(self.convert_field(value, conversion) if conversion else value, spec or "")
+        return text
+
+
+def decorate(function: Function, names: Sequence[str], make_lock: Callable[[list[str]], Any]) -> Function:
+    templates = [Template(name, function) for name in names]
+
+    @functools.wraps(function)
+    async def in_async_lock(*args: Any, **kwargs: Any) -> Any:
+        async with make_lock([template.fill(args, kwargs) for template in templates]):
+            return await function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def in_lock(*args: Any, **kwargs: Any) -> Any:
+        with make_lock([template.fill(args, kwargs) for template in templates]):
+            result = function(*args, **kwargs)
+        if inspect.iscoroutine(result):  # an async function behind a sync wrapper: its body has not run
+            result.close()
+            raise TypeError(f"{function!r} returned a coroutine; put the lock directly above the `async def`")
+        return result
+
+    return cast(Function, in_async_lock if inspect.iscoroutinefunction(function) else in_lock)

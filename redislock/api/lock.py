@@ -1,0 +1,149 @@
+"""`Lock` and `AsyncLock`: cheap descriptions of a lock, safe to share among threads and tasks."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Coroutine, Iterable
+from types import EllipsisType, FrameType
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+from ..drivers.loop import LoopDriver
+from ..drivers.threads import ThreadDriver
+from ..errors import LockError, LockTimeout
+from ..locks import admin
+from ..locks.keys import LockKeys
+from ..locks.options import Duration, Options, timeout_seconds
+from ..locks.session import Session
+from ..locks.state import describe
+from . import blocks
+from .base_lease import D
+from .blocks import L, Registry
+from .decorator import Function, decorate
+from .lease import AsyncLease, Lease
+
+D_co = TypeVar("D_co", covariant=True)
+
+
+class Maker(Protocol[D_co]):
+    """The client that made a lock."""
+
+    def _engine(self) -> tuple[Session, D_co]: ...
+    def _keys(self, names: Iterable[str]) -> tuple[LockKeys, ...]: ...
+
+
+class BaseLock(Generic[D, L]):
+    __slots__ = ("_client", "_keys", "_open", "_options")
+    _asynchronous: ClassVar[bool]
+
+    def __init__(self, client: Maker[D], keys: tuple[LockKeys, ...], options: Options) -> None:
+        self._client, self._keys, self._options = client, keys, options
+        self._open: Registry[L] = {}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {describe(self._keys)}>"
+
+    @property
+    def name(self) -> str:
+        return self._keys[0].name
+
+    def __call__(self, function: Function) -> Function:
+        """Runs each call of `function` under the lock. `{fields}` in the name come from its arguments."""
+        if inspect.iscoroutinefunction(function) != self._asynchronous:
+            raise TypeError("a Client's lock decorates a `def`, and an AsyncClient's an `async def`")
+        return decorate(function, [keys.name for keys in self._keys], self._named)
+
+    def _named(self, names: list[str]) -> Self:
+        return type(self)(self._client, self._client._keys(names), self._options)
+
+    def _timeout(self, timeout: Duration | EllipsisType | None) -> float:
+        return self._options.timeout if timeout is ... else timeout_seconds(timeout)
+
+
+class Lock(BaseLock[ThreadDriver, Lease]):
+    """A lock for `with`, or to decorate a function. It is cheap, and safe to share among threads."""
+
+    __slots__ = ()
+    _asynchronous = False
+
+    def acquire(self, timeout: Duration | EllipsisType | None = ...) -> Lease:
+        """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        return self._acquire(self._timeout(timeout))
+
+    def try_acquire(self) -> Lease | None:
+        """Takes the lock if it is free now."""
+        try:
+            return self._acquire(0, may_fail=True)
+        except LockTimeout:
+            return None
+
+    def release(self) -> None:
+        """Releases the lease that this thread took from this object."""
+        blocks.callers_lease(self._open, self._keys, None).release()
+
+    def locked(self) -> bool:
+        """Whether anyone holds the lock."""
+        session, driver = self._client._engine()
+        return driver.run(admin.locked(session, self._keys))
+
+    def __enter__(self) -> Lease:
+        return self._acquire(self._options.timeout, sys._getframe(1))
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        lease = None
+        try:
+            lease = blocks.leaving(self._open, self._keys, None)
+            lease._leave(self._open, kind)
+        except BaseException as interruption:
+            if not isinstance(interruption, LockError):
+                lease = lease or blocks.last_entered(self._open)
+                blocks.forget(self._open, lease)
+                lease._driver.finish(lease._abandon())
+            raise
+
+    def _acquire(self, timeout: float, frame: FrameType | None = None, may_fail: bool = False) -> Lease:
+        session, driver = self._client._engine()
+        lease = Lease(session, driver, self._keys, self._options)
+        return driver.run(lease._acquire(timeout, self._open, None, frame, may_fail), lease._undo)
+
+
+class AsyncLock(BaseLock[LoopDriver, AsyncLease]):
+    """A lock for `async with`, or to decorate a coroutine function. It is cheap, and safe to share."""
+
+    __slots__ = ()
+    _asynchronous = True
+
+    async def acquire(self, timeout: Duration | EllipsisType | None = ...) -> AsyncLease:
+        """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        return await self._acquire(self._timeout(timeout))
+
+    async def try_acquire(self) -> AsyncLease | None:
+        """Takes the lock if it is free now."""
+        try:
+            return await self._acquire(0, may_fail=True)
+        except LockTimeout:
+            return None
+
+    async def release(self) -> None:
+        """Releases the lease that this task took from this object."""
+        await blocks.callers_lease(self._open, self._keys, asyncio.current_task()).release()
+
+    async def locked(self) -> bool:
+        """Whether anyone holds the lock."""
+        session, driver = self._client._engine()
+        return await driver.run(admin.locked(session, self._keys))
+
+    def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
+        return self._acquire(self._options.timeout, sys._getframe(1))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await blocks.leaving(self._open, self._keys, asyncio.current_task())._leave(self._open, error)
+
+    def _acquire(
+        self, timeout: float, frame: FrameType | None = None, may_fail: bool = False
+    ) -> Coroutine[Any, Any, AsyncLease]:
+        session, driver = self._client._engine()
+        lease, task = (
+            AsyncLease(session, driver, self._keys, self._options),
+            asyncio.current_task(driver.loop),
+        )
+        return driver.run_here(lease._acquire(timeout, self._open, task, frame, may_fail), lease._undo)

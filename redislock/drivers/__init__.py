@@ -1,0 +1,1 @@
+"""Sockets and sleeping, for threads and asyncio, and the adapter to redis-py. It decides nothing."""

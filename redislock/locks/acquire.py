@@ -1,0 +1,182 @@
+"""Taking locks: one through its queue, or several in order. If this fails, the caller abandons the lease."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import LockError, LockLost, LockTimeout, LockUnavailable
+from ..runtime.clock import now
+from ..runtime.scheduler import log
+from ..runtime.steps import Steps, backoff
+from ..transport.client import Transport
+from ..transport.failures import SILENT, Failure
+from ..transport.requests import REPLY_TIMEOUT, Request
+from . import protocol, records, scripts
+from .keys import LockKeys
+from .options import Options
+from .protocol import Busy, Granted, Incompatible, NotGranted
+from .session import Session
+from .state import HELD, Claim, LeaseState
+
+Other = TypeVar("Other", bound=NotGranted)
+Ask = Callable[[LockKeys, bytes, Options, bytes], Request[Granted | Busy | Other]]
+TOO_SLOW = Failure(SILENT, "its replies take most of the ttl; use a longer one")
+LONGEST_POLL = 0.25
+
+
+def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], timeout: float) -> Steps[None]:
+    """Gives the lease a claim on each wanted name. It has re-entered the rest."""
+    deadline = now() + timeout
+    try:
+        if len(wanted) == 1 and not lease.claims:
+            keys = wanted[0]
+            refusal = yield from session.servers.take(lease, keys, deadline)
+        else:
+            keys, refusal = yield from _take_all(session, lease, wanted, deadline)
+    except LockUnavailable:
+        session.counts.unavailable += 1
+        raise
+    if isinstance(refusal, Incompatible):
+        raise _incompatible(keys, lease.options, refusal)
+    if refusal:
+        session.counts.timed_out += 1
+        raise LockTimeout(
+            f"lock {keys.name!r} is {records.describe(refusal.holder)}; gave up after {timeout:g} s. "
+            "Wait longer, or see `redislock inspect`"
+        )
+    grant(session, lease)
+
+
+def grant(session: Session, lease: LeaseState) -> None:
+    moment = now()
+    for claim in lease.grant(moment):
+        session.watchdog.watch(claim, moment)
+    session.counts.acquired += 1
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("acquired %s", lease)
+
+
+def wait_in_line(
+    session: Session, transport: Transport, claim: Claim, deadline: float, ask: Ask[Other], trust_pushes: bool
+) -> Steps[Busy | Other | None]:
+    """Returns None once the claim is held, else the reply that ended the wait."""
+    keys, options = claim.keys, claim.options
+    started = asked_at = now()
+    beat = late = polls = 0
+    warned = False
+    while True:
+        shard = transport.shard(keys.slot)
+        address, waiting, beat = shard.listen() if shard else None, asked_at < deadline, beat + 1
+        request = ask(keys, claim.owner, options, protocol.heartbeat(beat, address) if waiting else b"")
+        reply = yield from transport.request(request, min(deadline, asked_at + options.outage))
+        if not address and type(reply) is not Failure and (shard := transport.shard(keys.slot)):
+            shard.listen()
+        if type(reply) is Granted and session.accept(claim, reply):
+            return None
+
+        session.require_open()
+        if isinstance(reply, Granted) and late < 2:
+            late, asked_at = late + 1, now()
+            continue
+        if isinstance(reply, Granted | Failure):
+            failure = reply if isinstance(reply, Failure) else TOO_SLOW
+            raise transport.unavailable(f"acquire lock {keys.name!r}", failure, request.kind.script)
+        if not isinstance(reply, Busy) or not waiting:
+            # The script has taken us out of the queue, unless it refused before it got that far.
+            claim.settle(not reply.resent and (beat == 1 or type(reply) is not Incompatible))
+            return reply
+        session.counts.waited += claim.join_queue()
+        if not warned and asked_at - started > options.ttl:
+            warned = True
+            log.warning("still waiting for lock %r, which is %s", keys.name, records.describe(reply.holder))
+
+        late, polls, look_in = 0, polls + 1, reply.look_in
+        if not address or transport.shard(keys.slot) is not shard or not records.is_ours(reply.holder):
+            # No push will come: we have no subscription yet, or the holder is another library.
+            look_in = min(look_in, backoff(polls, LONGEST_POLL))
+        source = shard.expect_push(alone=len(session.claims) == 1) if shard else None
+        yield claim.news.until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
+
+        # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
+        pushed, shard = claim.pushed_grant(beat, asked_at), transport.shard(keys.slot)
+        needs_confirming = not (trust_pushes and options.renew and shard) or shard.replicated
+        if pushed and not needs_confirming and session.accept(claim, pushed):
+            return None
+        session.require_open()
+        asked_at = now()
+
+
+def _incompatible(keys: LockKeys, options: Options, reply: Incompatible) -> LockError:
+    if records.is_newer(reply.holder):
+        return records.newer_format(keys.name)
+    return LockError(
+        f"lock {keys.name!r} is in use as {records.describe_mode(reply.holder.split()[1])}, not as "
+        f"{records.describe_mode(options.mode)}; every caller must name the same limit"
+    )
+
+
+def _take_all(
+    session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], deadline: float
+) -> Steps[tuple[LockKeys, Busy | Incompatible | None]]:
+    """Never waits for a name while holding a later one, so two callers cannot wait for each other."""
+    reentered, began, ttl = len(lease.claims), now(), lease.options.ttl
+    taken, window = 0, len(wanted)
+    while True:
+        if taken < len(wanted) and window > 1:
+            batch = wanted[taken : taken + window]
+            got = yield from _try_together(session, lease, batch, deadline)
+            taken, window = taken + got, window * 2 if got == len(batch) else 1
+            continue
+        if taken < len(wanted):
+            if refusal := (yield from session.servers.take(lease, wanted[taken], deadline)):
+                return wanted[taken], refusal
+            taken, window = taken + 1, 2
+            continue
+
+        claims = lease.claims[reentered:]
+        if claims and now() - began > min(0.05, ttl / 10):
+            until = now() + min(ttl, max(deadline - now(), REPLY_TIMEOUT))
+            if failure := (yield from session.watchdog.prolong(claims, None, until)):
+                raise session.servers.unavailable(f"acquire lock {wanted[0].name!r}", failure)
+        session.require_open()
+        if not lease.is_lost(now()):
+            return lease.keys[0], None
+        if any(claim.state != HELD for claim in lease.claims[:reentered]):
+            raise LockLost(lease.loss)
+        lost = next(claim.keys for claim in claims if claim.state != HELD)
+        yield from give_up(session, lease, reentered)
+        if now() >= deadline:
+            return lost, Busy(False, b"", 0)
+        taken, window, began = 0, len(wanted), now()
+
+
+def _try_together(
+    session: Session, lease: LeaseState, batch: tuple[LockKeys, ...], deadline: float
+) -> Steps[int]:
+    """Tries all in one round trip, and keeps those before the first busy one. Returns how many."""
+    options, transport = lease.options, session.servers.only("lock_all()")
+    claims = [session.new_claim(keys, options, lease.add) for keys in batch]
+    requests = [protocol.acquire(claim.keys, claim.owner, options) for claim in claims]
+    replies = yield from transport.request_many(requests, min(deadline, now() + options.ttl))
+    session.require_open()
+    kept = 0
+    for index, (claim, reply) in enumerate(zip(claims, replies, strict=True)):
+        if isinstance(reply, Granted):
+            kept += index == kept and session.accept(claim, reply)
+        elif isinstance(reply, Busy):
+            claim.settle(not reply.resent)
+        elif isinstance(reply, Incompatible):
+            raise _incompatible(claim.keys, options, reply)
+        else:
+            raise transport.unavailable(f"acquire lock {claim.keys.name!r}", reply, scripts.ACQUIRE)
+    for shard in filter(None, {transport.shard(keys.slot) for keys in batch}):
+        shard.listen()
+    if kept < len(claims):
+        yield from give_up(session, lease, len(lease.claims) - len(claims) + kept)
+    return kept
+
+
+def give_up(session: Session, lease: LeaseState, keep: int) -> Steps[None]:
+    """Gives back all but a lease's first claims, for an attempt that goes on."""
+    yield from session.cleanup.roll_back(lease.shed(keep))
+    lease.forget(keep)

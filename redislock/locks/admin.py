@@ -1,0 +1,101 @@
+"""Looking at locks and freeing them, from outside."""
+
+from collections.abc import Sequence
+
+from ..runtime.clock import now
+from ..runtime.steps import Steps
+from ..transport.client import Transport
+from ..transport.failures import Failure
+from . import protocol, records, scripts
+from .keys import LockKeys
+from .protocol import Page
+from .records import LockInfo, Reading
+from .session import Session
+
+RETRY_FOR = 2.0
+
+
+def inspect(session: Session, keys: LockKeys) -> Steps[LockInfo | None]:
+    reading = yield from _read_one(session, keys)
+    return reading.info if reading else None
+
+
+def _read_one(session: Session, keys: LockKeys) -> Steps[Reading | None]:
+    session.require_open()
+    (reading,) = yield from session.servers.read([keys])
+    if reading and any(holder.mode == "newer" for holder in reading.info.holders):
+        raise records.newer_format(keys.name)
+    return reading
+
+
+def locked(session: Session, locks: Sequence[LockKeys]) -> Steps[bool]:
+    session.require_open()
+    return any(reading and reading.info.holders for reading in (yield from session.servers.read(locks)))
+
+
+def read(transport: Transport, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]:
+    pages = yield from transport.request_many([protocol.inspect(keys) for keys in locks], now() + RETRY_FOR)
+    readings: list[Reading | None] = []
+    for keys, first in zip(locks, pages, strict=True):
+        page, after = first, (0, 0)
+        while isinstance(first, Page) and isinstance(page, Page) and page.next:
+            after = max(after[0], page.next[0]), max(after[1], page.next[1])
+            page = yield from transport.request(protocol.inspect(keys, after), now() + RETRY_FOR)
+            if isinstance(page, Page):
+                first.holders.update(page.holders)
+                first.waiters.extend(page.waiters)
+        if isinstance(page, Failure):
+            raise transport.unavailable(f"inspect lock {keys.name!r}", page, scripts.INSPECT)
+        if isinstance(first, Page):
+            info = LockInfo(keys.name, tuple(first.holders.values()), tuple(first.waiters))
+        readings.append(Reading(info, list(first.holders)) if isinstance(first, Page) else None)
+    return readings
+
+
+class Listing:
+    """A SCAN of every primary, a step at a time."""
+
+    def __init__(self, session: Session, pattern: str) -> None:
+        self._session, self._glob = session, session.keyspace.glob(pattern)
+        self._cursors: list[tuple[Transport, int, bytes]] | None = None
+        self._seen: set[bytes] = set()  # SCAN may repeat a key
+
+    def next_page(self) -> Steps[list[LockInfo] | None]:
+        """Some more locks, perhaps none; None at the end."""
+        session = self._session
+        session.require_open()
+        if self._cursors is None:
+            self._cursors = [(*primary, b"0") for primary in (yield from session.servers.primaries())]
+        if not self._cursors:
+            return None
+        transport, slot, cursor = self._cursors.pop()
+        reply = yield from transport.request(protocol.scan(slot, cursor, self._glob), now() + RETRY_FOR)
+        if isinstance(reply, Failure):
+            raise transport.unavailable("list locks", reply)
+        cursor, found = reply
+        if cursor != b"0":
+            self._cursors.append((transport, slot, cursor))
+        locks = [keys for key in set(found) - self._seen if (keys := session.keyspace.keys_of(key))]
+        self._seen.update(keys.key for keys in locks)
+        infos = [reading.info for reading in (yield from session.servers.read(locks)) if reading]
+        if not session.keyspace.prefix:  # then most strings are the application's data, not locks
+            infos = [info for info in infos if all(holder.mode != "foreign" for holder in info.holders)]
+        return infos
+
+
+def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[bool]:
+    """Reads the holders and frees exactly those, so that a second try cannot evict a successor."""
+    if token is not None and not isinstance(token, str):
+        raise TypeError(f"token must be a string, not {token!r}")
+    reading, requests = (yield from _read_one(session, keys)), []
+    for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
+        if holder.token == token or (token is None and holder.mode != "foreign"):
+            channel = session.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""
+            requests.append(protocol.force_release(keys, owner, holder.fence or 0, channel))
+    replies = yield from session.servers.force(requests, now() + RETRY_FOR)
+    for reply in replies:
+        if isinstance(reply, Failure):
+            raise session.servers.unavailable(
+                f"force-release lock {keys.name!r}", reply, scripts.FORCE_RELEASE
+            )
+    return any(replies)

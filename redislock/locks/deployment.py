@@ -1,0 +1,29 @@
+"""The usual `Servers`: one deployment, whose primaries' word is final."""
+
+from collections.abc import Sequence
+
+from ..runtime.steps import Steps
+from ..transport.client import Transport
+from . import acquire, admin, protocol
+from .keys import LockKeys
+from .protocol import Busy, Incompatible
+from .records import Reading
+from .session import Session
+from .state import LeaseState
+
+
+class Deployment:
+    def __init__(self, session: Session, transports: list[Transport]) -> None:
+        self._session, self.transports, self._transport = session, transports, transports[0]
+        self.renew = self.release = self.force = self._transport.request_many
+        self.primaries, self.unavailable = self._transport.primaries, self._transport.unavailable
+
+    def only(self, feature: str) -> Transport:
+        return self._transport
+
+    def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
+        claim = self._session.new_claim(keys, lease.options, lease.add)
+        return acquire.wait_in_line(self._session, self._transport, claim, deadline, protocol.acquire, True)
+
+    def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]:
+        return admin.read(self._transport, locks)

@@ -1,0 +1,154 @@
+"""What a holder can ask of Redis: more time, a guarded command, or to pass the lease on."""
+
+import base64
+import json
+from typing import NamedTuple
+
+from redis import ResponseError
+
+from ..errors import LockError, LockLost, LockUnavailable
+from ..runtime.clock import now
+from ..runtime.steps import Steps
+from ..transport.client import Transport
+from ..transport.failures import Failure
+from ..transport.requests import slot_of
+from ..transport.resp import Reply, Word, encode
+from . import acquire, protocol, scripts
+from .options import SHORTEST_TTL, Duration, covering, seconds
+from .protocol import Granted
+from .session import Session
+from .state import GONE, Claim, LeaseState
+
+MOST_WORDS = 7000  # Lua's stack holds 8,000 values
+_TICKET = "redislock1."
+
+
+def require_held(lease: LeaseState) -> None:
+    if lease.is_lost(now()):
+        raise LockLost(lease.loss)
+    if lease.ended:
+        raise LockLost(f"{lease} has been released; acquire it again")
+
+
+def _only_claim(lease: LeaseState, method: str) -> Claim:
+    if len(lease.claims) > 1:
+        raise LockError(f"{method}() needs a lease on one name, not {lease}")
+    require_held(lease)
+    return lease.claims[0]
+
+
+def extend(session: Session, lease: LeaseState, ttl: Duration) -> Steps[None]:
+    wanted = covering(seconds("ttl", ttl, SHORTEST_TTL))
+    require_held(lease)
+    failure = yield from session.watchdog.prolong(lease.claims, wanted, min(c.deadline for c in lease.claims))
+    require_held(lease)
+    if failure:
+        raise session.servers.unavailable(f"extend lock {lease.keys[0].name!r}", failure)
+
+
+def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[Reply]:
+    if not 0 < len(words) <= MOST_WORDS:
+        raise ValueError(f"call() takes a command of 1 to {MOST_WORDS:,} words, not {len(words):,}")
+    for word in words:
+        if type(word) is bool or not isinstance(word, Word):
+            raise TypeError(f"each word of a command must be str, bytes, int or float, not {word!r}")
+    transport, claim = session.servers.only("call()"), _only_claim(lease, "call")
+    command, what = list(map(encode, words)), f"{words[0]!r} under lock {claim.keys.name!r}"
+    its_keys = (yield from _keys_of(transport, claim, command, what)) if transport.topology.slots else []
+    reply = yield from transport.request(
+        protocol.call(claim.keys, claim.owner, command, its_keys), claim.deadline
+    )
+    if isinstance(reply, Failure):
+        if reply.may_have_run:
+            raise LockUnavailable(
+                f"outcome unknown: {what} was sent, but the reply from {transport.site.target} was lost "
+                f"({reply.message}); read the data before you try again"
+            )
+        require_held(lease)
+        raise transport.unavailable(f"run {what}", reply, scripts.CALL)
+    if not reply.held:
+        claim.lose(GONE)
+        raise LockLost(lease.loss or f"lock {claim.keys.name!r} was released before {words[0]!r} could run")
+    if reply.error:
+        raise ResponseError(reply.error)
+    return transport.site.target.decoded(reply.reply)
+
+
+def _keys_of(transport: Transport, claim: Claim, command: list[bytes], what: str) -> Steps[list[bytes]]:
+    """On a cluster, a key that a script has not declared reads as missing while its slot moves."""
+    keys = yield from transport.request(protocol.keys_of_command(claim.keys.slot, command), claim.deadline)
+    if isinstance(keys, Failure):
+        if keys.code == "ERR":  # it has no keys, or is malformed and will say so itself
+            return []
+        raise transport.unavailable(f"run {what}", keys)
+    for key in keys:
+        if slot_of(key) != claim.keys.slot:
+            raise ValueError(
+                f"key {key!r} is not in the slot of lock {claim.keys.name!r}; give both the same {{hash tag}}"
+            )
+    return keys
+
+
+def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[str]:
+    life = lease.options.ttl if ttl is None else seconds("ttl", ttl, SHORTEST_TTL)
+    transport, claim = session.servers.only("detach()"), _only_claim(lease, "detach")
+    if len(claim.leases) > 1:
+        raise LockError(f"{lease} has been re-entered; only its last open lease can be detached")
+    # A claim of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
+    parked = session.new_claim(claim.keys, claim.options, lease.add, b"ticket:")
+    lease.end()
+    session.detaching.add(claim.owner)
+    try:
+        moved = yield from _transfer(transport, claim.owner, parked, life, claim.deadline)
+    finally:
+        session.detaching.discard(claim.owner)
+    lease.forget(1)
+    if not moved:
+        lease.lose(claim, GONE)
+        raise LockLost(lease.loss)
+    claim.settle()
+    session.counts.released += 1
+    fields = [claim.keys.name, claim.mode.decode(), parked.owner.decode("latin-1")]
+    return _TICKET + base64.urlsafe_b64encode(json.dumps(fields).encode()).decode()
+
+
+class Ticket(NamedTuple):
+    name: str
+    mode: bytes
+    owner: bytes
+
+
+def read_ticket(ticket: str) -> Ticket:
+    if not isinstance(ticket, str):
+        raise TypeError(f"a ticket is the string that detach() returned, not {type(ticket).__name__}")
+    try:
+        name, mode, owner = json.loads(base64.urlsafe_b64decode(ticket.strip().split(_TICKET, 1)[1]))
+        return Ticket(name, mode.encode(), owner.encode("latin-1"))
+    except (ValueError, TypeError, IndexError, AttributeError):
+        raise ValueError("this is not a whole ticket from detach(), or is from a newer redislock") from None
+
+
+def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
+    transport, ttl = session.servers.only("adopt()"), lease.options.ttl
+    claim = session.new_claim(lease.keys[0], lease.options, lease.add)
+    claim.inherit(ticket.mode)
+    for _ in range(3):
+        moved = yield from _transfer(transport, ticket.owner, claim, ttl, now() + ttl)
+        session.require_open()
+        if not moved:
+            raise LockLost(f"the ticket for {lease} has expired, or was adopted or force-released")
+        if shard := transport.shard(claim.keys.slot):
+            shard.listen()
+        if session.accept(claim, moved):
+            return acquire.grant(session, lease)
+    raise transport.unavailable(f"adopt {lease}", acquire.TOO_SLOW)
+
+
+def _transfer(
+    transport: Transport, owner: bytes, heir: Claim, ttl: float, until: float
+) -> Steps[Granted | None]:
+    request = protocol.transfer(heir.keys, owner, heir.owner, ttl, heir.options.reply_timeout)
+    reply = yield from transport.request(request, until)
+    if isinstance(reply, Failure):
+        raise transport.unavailable(f"pass on lock {heir.keys.name!r}", reply, scripts.TRANSFER)
+    return reply

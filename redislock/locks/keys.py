@@ -1,0 +1,88 @@
+"""Where a name lives in Redis: its keys, their cluster slot, and a client's channels."""
+
+import re
+from array import array
+from binascii import crc_hqx
+from functools import cache
+
+from ..transport.requests import SLOTS, slot_of
+
+LONGEST_NAME = 1024
+MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
+
+
+class LockKeys:
+    """A lock's name and its keys, which all share one slot."""
+
+    __slots__ = ("_encoded", "_family", "_stem", "key", "name", "slot")
+
+    def __init__(self, name: str, encoded: bytes, slot: int, key: bytes, stem: bytes, family: bytes) -> None:
+        self.name, self.slot, self.key = name, slot, key
+        self._encoded, self._stem, self._family = encoded, stem, family
+
+    def companion(self, kind: bytes) -> bytes:
+        return self._stem + kind + self._encoded
+
+    def all(self) -> tuple[bytes, ...]:
+        """In the order of lua/v1/prelude.lua."""
+        stem, name = self._stem + self._family, self._encoded
+        queue, lapses, waiters = stem + b"queue:" + name, stem + b"lapses:" + name, stem + b"waiters:" + name
+        return self.key, self._stem + b"fence", queue, lapses, waiters, stem + b"sharers:" + name
+
+
+@cache
+def _tags() -> "array[int]":
+    """For each slot, the smallest number that hashes to it."""
+    tags = array("I", [0]) * SLOTS
+    for number in range(109757, -1, -1):
+        tags[crc_hqx(b"%d" % number, 0) % SLOTS] = number
+    return tags
+
+
+def encode_name(name: str, what: str = "a lock's name") -> bytes:
+    if not isinstance(name, str):
+        raise TypeError(f"{what} must be a string, not {name!r}")
+    try:
+        encoded = name.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} must be valid Unicode, not {name!r}") from None
+    if not 0 < len(encoded) <= LONGEST_NAME:
+        raise ValueError(f"{what} must be 1 to {LONGEST_NAME:,} bytes long, not {len(encoded):,}")
+    if "~rl{" in name:
+        raise ValueError(f"{what} must not contain '~rl{{', which marks redislock's own keys: {name!r}")
+    return encoded
+
+
+class Keyspace:
+    """The keys under one prefix."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = b"" if prefix == "" else encode_name(prefix, "prefix")
+        if "{" in prefix and not re.match(r"[^{]*\{[^}]+\}", prefix):
+            raise ValueError(f"a '{{' in a prefix must open a whole hash tag, as in '{{app}}:': {prefix!r}")
+
+    def keys(self, name: str) -> LockKeys:
+        encoded = encode_name(name)
+        key = self.prefix + encoded
+        slot = slot_of(key)
+        return LockKeys(name, encoded, slot, key, self.stem(slot), b"")
+
+    def stem(self, slot: int) -> bytes:
+        """The start of every companion key, and shard channel, in a slot."""
+        return b"%b~rl{%d}" % (self.prefix, _tags()[slot])
+
+    def channel(self, client_id: bytes) -> bytes:
+        return b"%b~rl{}%b" % (self.prefix, client_id)
+
+    def glob(self, pattern: str) -> bytes:
+        """A SCAN pattern for names, in which the prefix is plain text."""
+        if not isinstance(pattern, str):
+            raise TypeError(f"pattern must be a string, not {pattern!r}")
+        return re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self.prefix) + pattern.encode()
+
+    def keys_of(self, key: bytes) -> LockKeys | None:
+        """The lock whose own key this is; None for a companion, or a key that no name gives."""
+        try:
+            return None if MARK in key else self.keys(key[len(self.prefix) :].decode())
+        except ValueError:
+            return None

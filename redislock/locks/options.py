@@ -1,0 +1,135 @@
+"""A lock's options: checked before any I/O, and turned into the numbers that the rest runs on."""
+
+import math
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from ..transport.requests import REPLY_TIMEOUT
+
+Duration = float | timedelta
+
+EXCLUSIVE, READER = b"x", b"r"
+DEFAULT_TTL = 30.0
+SHORTEST_TTL = 0.01
+LONGEST = 366 * 86400.0
+LONGEST_LABEL = 1024
+
+
+class LeaseOptions(TypedDict, total=False):
+    """How a lease behaves once it is held."""
+
+    ttl: Duration | None
+    renew: bool
+    min_hold: Duration | None
+    max_hold: Duration | None
+    label: str | None
+    on_lost: Callable[[Any], object] | None
+    cancel_on_lost: bool
+
+
+class WaitOptions(LeaseOptions, total=False):
+    """The options of a lease, and how it is waited for."""
+
+    timeout: Duration | None
+    reentrant: bool
+
+
+class LockOptions(WaitOptions, total=False):
+    """All the options of a lock."""
+
+    shared: bool
+
+
+def seconds(what: str, value: Duration, least: float = 0.0, most: float = LONGEST) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    if not least <= value <= most:
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:.0f}"
+        raise ValueError(f"{what} must be {bounds} seconds, not {value!r}")
+    return float(value)
+
+
+def timeout_seconds(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else seconds("timeout", timeout, most=math.inf)
+
+
+def count(what: str, value: int, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    if not least <= value <= most:
+        raise ValueError(f"{what} must be from {least:,} to {most:,}, not {value}")
+    return value
+
+
+def milliseconds(duration: float) -> bytes:
+    return b"%d" % math.ceil(duration * 1000)
+
+
+def usable(ttl: float) -> float:
+    """How much of a ttl a holder may count on: less 1% for drift, and some time to be told in."""
+    return ttl * 0.99 - min(ttl * 0.1, 0.05)
+
+
+def covering(duration: float) -> float:
+    """A ttl whose usable part is at least `duration`."""
+    return (duration + 0.051) / 0.99
+
+
+class Options:
+    """Checked options. They never change, so locks and leases share them."""
+
+    __slots__ = (
+        "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "outage",
+        "reentrant", "renew", "reply_timeout", "timeout", "ttl", "ttl_ms", "usable",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        default_ttl: float,
+        limit: int | None = None,
+        /,
+        *,
+        ttl: Duration | None = None,
+        timeout: Duration | None = None,
+        renew: bool = True,
+        reentrant: bool = False,
+        shared: bool = False,
+        min_hold: Duration | None = None,
+        max_hold: Duration | None = None,
+        label: str | None = None,
+        on_lost: Callable[[Any], object] | None = None,
+        cancel_on_lost: bool = True,
+    ) -> None:
+        if not type(renew) is type(reentrant) is type(shared) is type(cancel_on_lost) is bool:
+            raise TypeError("renew, reentrant, shared and cancel_on_lost must be True or False")
+        if on_lost is not None and not callable(on_lost):
+            raise TypeError(f"on_lost must be a function that takes the lease, not {on_lost!r}")
+        self.mode = b"%d" % limit if limit else READER if shared else EXCLUSIVE
+        self.timeout = timeout_seconds(timeout)
+        self.renew, self.reentrant = renew, reentrant
+        self.on_lost, self.cancel_on_lost = on_lost, cancel_on_lost
+        self.label = b"" if label is None else _label(label)
+        self.min_hold = 0.0 if min_hold is None else seconds("min_hold", min_hold)
+        self.ttl = default_ttl if ttl is None else seconds("ttl", ttl, SHORTEST_TTL)
+        self.max_hold = math.inf
+        if max_hold is not None:
+            self.max_hold = seconds("max_hold", max_hold, SHORTEST_TTL)
+            self.ttl = min(self.ttl, covering(self.max_hold))
+        self.ttl_ms = milliseconds(self.ttl)
+        self.outage = self.ttl  # for how long an acquisition retries when Redis is down
+        self.usable = usable(self.ttl)
+        self.grain = 2.0 ** math.frexp(self.ttl / 60)[1]  # renewal times are rounded to this
+        # A short lease must give up on a silent connection while there is time to renew on another.
+        self.reply_timeout = min(max(self.ttl / 4, 0.25), REPLY_TIMEOUT)
+
+
+def _label(label: str) -> bytes:
+    if not isinstance(label, str):
+        raise TypeError(f"label must be a string, not {label!r}")
+    encoded = label.encode(errors="backslashreplace")
+    if len(encoded) > LONGEST_LABEL:
+        raise ValueError(f"label is {len(encoded):,} bytes long; the limit is {LONGEST_LABEL:,}")
+    return encoded

@@ -1,0 +1,95 @@
+"""Reading what the scripts store, and saying it to people."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..errors import LockError
+from .options import EXCLUSIVE, READER
+
+GROUP = b"group"
+_RECORD = re.compile(rb"redislock/1 (\w+) (\d+) (group|\S+ \d+ \S* .*)", re.DOTALL)
+_ANY_VERSION = re.compile(rb"redislock/\d+ ")
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """Who holds a lock. For another library's lock, `token` is the key's value and the rest is None."""
+
+    token: str
+    host: str | None
+    pid: int | None
+    label: str | None
+    fence: int | None
+    held_for: float | None
+    remaining: float | None  # None for a key that never expires
+    mode: str  # "exclusive", "shared", "semaphore:N", "foreign", or in a listing "newer"
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    token: str
+    host: str
+    pid: int
+    label: str | None
+    waiting_for: float
+    mode: str
+
+
+@dataclass(frozen=True, slots=True)
+class LockInfo:
+    name: str
+    holders: tuple[Holder, ...]
+    waiters: tuple[Waiter, ...]  # in their order
+
+
+class Reading(NamedTuple):
+    info: LockInfo
+    owners: list[bytes]  # of `info.holders`, as stored
+
+
+def is_ours(value: bytes) -> bool:
+    return value.startswith(b"redislock/1 ")
+
+
+def is_newer(value: bytes) -> bool:
+    return not is_ours(value) and bool(_ANY_VERSION.match(value))
+
+
+def newer_format(name: str) -> LockError:
+    return LockError(
+        f"lock {name!r} is stored in a newer format than this redislock knows; upgrade redislock"
+    )
+
+
+def parse_record(value: bytes) -> tuple[bytes, int, bytes] | None:
+    """Mode, fence and owner."""
+    match = _RECORD.fullmatch(value)
+    return (match[1], int(match[2]), match[3]) if match else None
+
+
+def parse_owner(owner: bytes) -> tuple[str, str, int, str | None]:
+    """Token, host, pid and label."""
+    token, pid, host, label = owner.decode(errors="replace").split(" ", 3)
+    return token, host, int(pid), label or None
+
+
+def mode_name(mode: bytes) -> str:
+    return "exclusive" if mode == EXCLUSIVE else "shared" if mode == READER else f"semaphore:{mode.decode()}"
+
+
+def describe_mode(mode: bytes) -> str:
+    return "a read lock" if mode == READER else f"a semaphore of {mode.decode()}"
+
+
+def describe(value: bytes) -> str:
+    """Completes "the lock is ...". It never quotes a foreign value, which could be anything."""
+    record = parse_record(value)
+    if not record:
+        return "held by another library, or its key is in other use" if value else "taken"
+    mode, _, owner = record
+    if owner == GROUP:
+        return f"held by several, as {describe_mode(mode)}"
+    token, host, pid, label = parse_owner(owner)
+    who = f"pid {pid} on {host!r}" + (f" ({label!r})" if label else "")
+    return f"kept taken by the min_hold of {who}" if token.startswith("rest:") else f"held by {who}"

@@ -1,0 +1,47 @@
+"""What a session needs of its servers. One deployment gives it directly, and a quorum by vote."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..errors import LockUnavailable
+from ..runtime.steps import Steps
+from ..transport.client import Transport
+from ..transport.failures import Failure
+from ..transport.requests import Request, Script
+from .keys import LockKeys
+from .protocol import Busy, Incompatible, Released
+from .records import Reading
+from .state import LeaseState
+
+
+@dataclass(slots=True)
+class Counts:
+    acquired: int = 0
+    waited: int = 0
+    timed_out: int = 0
+    unavailable: int = 0
+    renewed: int = 0
+    released: int = 0
+    lost: int = 0
+
+
+class Servers(Protocol):
+    @property
+    def transports(self) -> Sequence[Transport]: ...
+    def only(self, feature: str) -> Transport:
+        """The one deployment. A quorum raises, because it cannot give that feature."""
+
+    def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
+        """Gives the lease a held claim and returns None, or returns the reply that ended the wait."""
+
+    def renew(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]: ...
+    def release(
+        self, requests: Sequence[Request[Released]], until: float
+    ) -> Steps[list[Released | Failure]]: ...
+    def force(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]: ...
+    def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]: ...
+    def primaries(self) -> Steps[list[tuple[Transport, int]]]:
+        """Each as a transport and one of its slots."""
+
+    def unavailable(self, doing: str, failure: Failure, script: Script | None = None) -> LockUnavailable: ...

@@ -1,0 +1,179 @@
+"""A client's claims in one process, and for async in one event loop; and the news that comes about them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..errors import LockUnavailable
+from ..runtime.clock import now
+from ..runtime.scheduler import Runtime
+from ..runtime.steps import Steps
+from ..transport.client import Transport
+from ..transport.endpoints import Network, Target
+from ..transport.site import Site
+from . import protocol
+from .cleanup import Cleanup
+from .keys import Keyspace, LockKeys
+from .options import Options
+from .protocol import Granted, Push
+from .renewal import Watchdog
+from .servers import Counts, Servers
+from .state import HELD, WAITING, Claim
+
+TICK = 1.0
+
+
+@dataclass(slots=True)
+class Config:
+    """What a client was given, and what its sessions share."""
+
+    targets: tuple[Target, ...]
+    keyspace: Keyspace
+    replicas: int | None
+    servers: Callable[[Session, list[Transport]], Servers]
+    counts: Counts = field(default_factory=Counts)
+    dropped: bool = False  # the client has been garbage collected
+
+
+class Session:
+    def __init__(self, runtime: Runtime, network: Network, config: Config) -> None:
+        self.runtime, self.config = runtime, config
+        self.keyspace, self.counts = config.keyspace, config.counts
+        self.scope = sorted(f"{target}/{target.database}" for target in config.targets)
+        self._id = secrets.token_hex(10).encode()
+        self.channel = self.keyspace.channel(self._id)
+        self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
+        self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
+        self.closed = False
+        self._serial = itertools.count(1)
+        self._process = b"%d %b" % (os.getpid(), b"_".join(os.fsencode(socket.gethostname()).split()))
+        self._to_rewake: set[bytes] = set()
+        self._on_end = self._drop  # bound once, and not for each claim
+        transports = [
+            Transport(Site(runtime, network, each, config.replicas, self)) for each in config.targets
+        ]
+        self.servers = config.servers(self, transports)
+        self.watchdog = Watchdog(runtime, self.servers, self.counts)
+        self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
+        with runtime.mutex:
+            self._tick()
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise LockUnavailable(f"the client for {self.config.targets[0]} is closed")
+
+    def new_claim(
+        self, keys: LockKeys, options: Options, keep: Callable[[Claim], object], mark: bytes = b""
+    ) -> Claim:
+        """`keep` gets it first, so that no interruption leaves a claim here that nobody will end."""
+        if self.closed:
+            self.require_open()
+        owner = b"%b%b-%d %b %b" % (mark, self._id, next(self._serial), self._process, options.label)
+        keep(claim := Claim(owner, keys, options, self._on_end))
+        self.claims[owner] = claim
+        return claim
+
+    def accept(self, claim: Claim, grant: Granted) -> bool:
+        """Starts to renew a claim, if it can use the grant."""
+        moment = now()
+        if not claim.accept(grant, moment):
+            return False
+        self.watchdog.watch(claim, moment)
+        if claim.news.is_set:  # a push may have been missed while the reply was on its way
+            self.watchdog.renew([claim])
+        return True
+
+    def _drop(self, claim: Claim) -> None:
+        self.claims.pop(claim.owner, None)
+        self.watchdog.forget(claim)
+
+    @property
+    def needs_pushes(self) -> bool:
+        return bool(self.claims)
+
+    def shard_channel(self, slot: int) -> bytes:
+        return self.keyspace.stem(slot) + self._id
+
+    def pushed(self, message: bytes) -> None:
+        if push := protocol.read_push(message):
+            self._hear(push)
+
+    def _hear(self, push: Push) -> None:
+        claim = self.claims.get(push.owner)
+        if claim is None:
+            unwanted = push.kind == b"grant" and not self.closed and push.owner not in self.detaching
+            if unwanted and (keys := self.keyspace.keys_of(push.key)):
+                self.servers.transports[0].send(protocol.release(keys, push.owner), self._hear_grants)
+        elif claim.state == WAITING:
+            claim.hear(push)
+        elif push.kind == b"lost" and len(self.servers.transports) > 1:
+            self.watchdog.renew([claim])  # in a quorum, one node's word is not enough
+        elif push.kind == b"lost" and push.fence == claim.fence:
+            claim.lose("it was force-released")
+
+    def _hear_grants(self, reply: object) -> None:
+        for grant in reply.grants if isinstance(reply, protocol.Released) else ():
+            self._hear(grant)
+
+    def recheck(self, affected: Callable[[int], bool]) -> None:
+        claims = [claim for claim in self.claims.values() if affected(claim.keys.slot)]
+        self.watchdog.renew([claim for claim in claims if claim.state == HELD])
+        for claim in claims:
+            if claim.state == WAITING:
+                claim.news.set()
+
+    def _rewake(self, released: Claim) -> None:
+        """Has those who wait for that name look again. One pass serves any number of names."""
+
+        def wake() -> None:
+            keys, self._to_rewake = self._to_rewake, set()
+            for claim in list(self.claims.values()):
+                if claim.state == WAITING and claim.keys.key in keys:
+                    claim.news.set()
+
+        if not self._to_rewake:
+            self.runtime.call_at(now(), wake)
+        self._to_rewake.add(released.keys.key)
+
+    def _tick(self) -> None:
+        if self.config.dropped and not self.claims and not self.cleanup.pending:
+            self.shut_down()
+        elif not self.runtime.stopped:
+            self.runtime.call_at(now() + TICK, self._tick)
+            for transport in self.servers.transports:
+                transport.tick()
+
+    def close(self) -> Steps[None]:
+        """No lock is released, because its body may still be running."""
+        self._abandon_claims("its client was closed")
+        yield from self.cleanup.settle_down()
+        self.shut_down()
+
+    def shut_down(self, cause: str = "its client was closed") -> None:
+        self._abandon_claims(cause)
+        for transport in self.servers.transports:
+            transport.topology.close()
+        self.runtime.stop()
+
+    def _abandon_claims(self, cause: str) -> None:
+        self.closed = True
+        waiting = [claim for claim in self.claims.values() if claim.state == WAITING]
+        for claim in list(self.claims.values()):
+            claim.lose(cause)
+        for claim in waiting:
+            claim.end()
+        self.cleanup.undo(waiting)
+        for claim in waiting:
+            claim.news.set()
+
+    def disown(self) -> None:
+        """In a forked child, where no other thread exists."""
+        self.closed = True
+        claims, self.claims = self.claims, {}
+        for claim in claims.values():
+            claim.disown()

@@ -1,0 +1,249 @@
+"""Every change to a claim or a lease. Nothing here reads a clock or waits: each transition is given the time.
+
+A `Claim` is one attempt on one name, from its first request until it is given back:
+
+    WAITING --accept--> HELD --lose--> LOST
+       '-----------------'--------------'--end--> ENDED
+
+- States only move right, and an owner string is never used again. So an undo that lands late can only
+  remove what it was meant to.
+- A claim is relied on only until its `deadline`. That starts before Redis's expiry does, and is shorter.
+- Only a renewal that Redis confirmed before the deadline moves it.
+
+A `LeaseState` is what one caller holds: a claim on each of its names. Re-entry shares a claim among leases.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from ..runtime.steps import Wakeup
+from ..transport.failures import Failure
+from ..transport.requests import Request
+from . import protocol
+from .keys import LockKeys
+from .options import Options, covering, milliseconds, usable
+from .protocol import Granted, Push, Released
+
+WAITING, HELD, LOST, ENDED = range(4)
+GONE = "its key is gone from Redis (forced, deleted, evicted, or lost in a restart)"
+
+
+class Claim:
+    __slots__ = (
+        "_hold_ends", "_on_end", "_pushed", "_renew_at", "_renews", "_rests_until", "deadline", "fence",
+        "keys", "leases", "mode", "news", "options", "owner", "revoked", "settled", "state", "waited",
+    )  # fmt: skip
+
+    def __init__(
+        self, owner: bytes, keys: LockKeys, options: Options, on_end: Callable[[Claim], None]
+    ) -> None:
+        self.owner, self.keys, self.options, self.mode = owner, keys, options, options.mode
+        self.state, self._on_end = WAITING, on_end
+        self.leases: list[LeaseState] = []
+        self.fence = 0
+        self.deadline = self._renew_at = 0.0
+        self._renews, self._hold_ends, self._rests_until = True, math.inf, 0.0  # renew, max_hold, min_hold
+        self.waited = False
+        self.settled = False  # Redis is known to have no trace of it
+        self.news = Wakeup()  # set when whoever is acquiring it should look again
+        self._pushed: Push | None = None
+        self.revoked = 0  # the fence of a grant that was forced away before we had read it
+
+    def join_queue(self) -> bool:
+        """Says whether this is its first wait."""
+        first, self.waited = not self.waited, True
+        return first
+
+    def hear(self, push: Push) -> None:
+        """A push, while it is WAITING."""
+        if push.kind == b"grant":
+            self._pushed = push
+        elif push.kind == b"lost":
+            self.revoked = max(self.revoked, push.fence)
+        self.news.set()
+
+    def pushed_grant(self, beat: int, asked_at: float) -> Granted | None:
+        """A pushed grant lasts from the heartbeat that it answers, so one for an older beat is of no use."""
+        push, self._pushed = self._pushed, None
+        return Granted(push.fence, asked_at) if push and push.beat == beat else None
+
+    def accept(self, grant: Granted, now: float) -> bool:
+        """Starts to hold, unless the grant has been revoked or was read too late to be of use."""
+        life = self.options.usable
+        if self.state != WAITING or grant.fence <= self.revoked or now - grant.asked_at > life * 2 / 3:
+            return False
+        self.state, self.fence = HELD, grant.fence
+        self._move_deadline(grant.asked_at + life)
+        return True
+
+    def inherit(self, mode: bytes) -> None:
+        """An adopted claim has the mode of its ticket."""
+        self.mode = mode
+
+    def start_limits(self, now: float) -> None:
+        options = self.options
+        self._renews, self._hold_ends = options.renew, now + options.max_hold
+        self._rests_until = now + options.min_hold
+        self._move_deadline(min(self.deadline, self._hold_ends))
+
+    def _move_deadline(self, deadline: float) -> None:
+        options = self.options
+        due = deadline - options.usable + options.ttl / 3
+        self.deadline = deadline
+        self._renew_at = (
+            due - due % options.grain if self._renews and deadline < self._hold_ends else math.inf
+        )
+
+    # The three methods that renewal sees.
+
+    def schedule(self, now: float) -> tuple[float, float] | None:
+        self.expire(now)
+        return (self._renew_at, self.deadline) if self.state == HELD else None
+
+    def renewal(self, now: float, ttl: float | None = None) -> tuple[Request[bool], float]:
+        options = self.options
+        if ttl is None and self._renews and now + options.usable < self._hold_ends:
+            ttl_ms, deadline = options.ttl_ms, now + options.usable
+        else:  # with a ttl of 0, the script only checks
+            wanted = min(options.ttl * self._renews if ttl is None else ttl, covering(self._hold_ends - now))
+            ttl_ms, deadline = milliseconds(wanted), min(now + usable(wanted), self._hold_ends)
+        return protocol.extend(self.keys, self.owner, self.mode, ttl_ms, options.reply_timeout), deadline
+
+    def renewed(self, reply: bool | Failure, deadline: float, now: float) -> bool:
+        self.expire(now)
+        if self.state != HELD:
+            return False
+        if reply is False:
+            self.lose(GONE)
+        elif reply is True:
+            moved = deadline > self.deadline
+            self._move_deadline(deadline if moved else self.deadline)
+            return moved
+        else:
+            grain = min(self.options.grain, 0.25)
+            self._renew_at = now - now % grain + 2 * grain
+        return False
+
+    def expire(self, now: float) -> None:
+        if now >= self.deadline and self.state == HELD:
+            late = "it could not be renewed in time" if self._renews else "its ttl ran out"
+            self.lose("it reached max_hold" if self.deadline >= self._hold_ends else late)
+
+    def lose(self, cause: str) -> None:
+        if self.state == HELD:
+            self.state = LOST
+            self._on_end(self)
+            for lease in self.leases:
+                lease.lose(self, cause)
+
+    def disown(self) -> None:
+        """In a forked child, where no callback may run."""
+        self.state = LOST
+        for lease in self.leases:
+            lease.loss = f"lock {self.keys.name!r} belongs to the parent process; take it again here"
+
+    def end(self) -> None:
+        self.state = ENDED
+        self._on_end(self)
+
+    def waive_min_hold(self) -> None:
+        self._rests_until = 0.0
+
+    def release(self, now: float) -> Request[Released]:
+        rest = self._rests_until - now
+        return protocol.release(self.keys, self.owner, rest, self.options.reply_timeout, self.waited)
+
+    def settle(self, gone: bool = True) -> None:
+        self.settled = gone
+
+
+class Observer(Protocol):
+    def _on_lost(self) -> None: ...
+
+
+class LeaseState:
+    __slots__ = ("claims", "ended", "granted", "keys", "loss", "observer", "options")
+
+    def __init__(
+        self, keys: tuple[LockKeys, ...], options: Options, observer: Observer | None = None
+    ) -> None:
+        self.keys, self.options, self.observer = keys, options, observer
+        self.claims: list[Claim] = []
+        self.granted = self.ended = False
+        self.loss: str | None = None
+
+    def __str__(self) -> str:
+        return describe(self.keys)
+
+    def add(self, claim: Claim) -> Claim:
+        """A new claim, or for re-entry that of an enclosing lease."""
+        self.claims.append(claim)
+        claim.leases.append(self)
+        return claim
+
+    def grant(self, now: float) -> list[Claim]:
+        """Starts its time limits, on the claims that it took itself. Returns those that this changes."""
+        self.granted, options = True, self.options
+        if options.renew and not options.min_hold and options.max_hold == math.inf:
+            return []
+        own = [claim for claim in self.claims if claim.leases[0] is self]
+        for claim in own:
+            claim.start_limits(now)
+        return own
+
+    def is_overdue(self, now: float) -> bool:
+        if self.loss is None and not self.ended:
+            for claim in self.claims:
+                if now >= claim.deadline:
+                    return True
+        return False
+
+    def is_lost(self, now: float) -> bool:
+        """Once true, it stays true."""
+        if self.loss is None and not self.ended:
+            for claim in self.claims:
+                claim.expire(now)
+        return self.loss is not None
+
+    def lose(self, claim: Claim, cause: str) -> None:
+        if self.loss is None:
+            self.loss = (
+                f"lock {claim.keys.name!r} was lost: {cause}; treat the work done under it as unprotected"
+            )
+            if self.granted and self.observer:
+                self.observer._on_lost()
+
+    def shed(self, keep: int) -> list[Claim]:
+        """Before its grant: ends all but its first claims, to try for them again. Returns those to undo."""
+        for claim in self.claims[keep:]:
+            claim.end()
+        if all(claim.state == HELD for claim in self.claims[:keep]):
+            self.loss = None
+        return [claim for claim in self.claims[keep:] if not claim.settled]
+
+    def forget(self, keep: int) -> None:
+        """Once what `shed` returned has been undone."""
+        del self.claims[keep:]
+
+    def end(self) -> list[Claim]:
+        """Stops saying `held`. Returns the claims that Redis must be told about. It may be called again."""
+        self.ended, unsettled = True, []
+        for claim in self.claims:
+            if self in claim.leases:
+                claim.leases.remove(self)
+            if not claim.leases:
+                claim.end()
+                if not claim.settled:
+                    unsettled.append(claim)
+        return unsettled
+
+    def finish(self) -> None:
+        """Nothing more can happen to it, so the lease that it points back to can be freed at once."""
+        self.observer = None
+
+
+def describe(keys: tuple[LockKeys, ...]) -> str:
+    return f"lock {keys[0].name!r}" + (f" and {len(keys) - 1} more" if len(keys) > 1 else "")

@@ -1,0 +1,89 @@
+"""Asks every node at once, and stops waiting when the answers decide the matter."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from ..errors import LockUnavailable
+from ..locks.protocol import Released
+from ..locks.session import Session
+from ..runtime.clock import now
+from ..runtime.steps import Steps, T, Wakeup
+from ..transport.client import Transport
+from ..transport.failures import DOWN, REFUSED, Failure
+from ..transport.requests import RAW, Request
+from .member import Member
+
+STRAGGLERS = 0.05  # how long a split majority waits for the rest
+MOST_OWED = 8  # by a node that is failing: more would only pile up
+Question = Callable[[Transport], Steps[T | Failure]]
+
+
+class Electorate:
+    def __init__(self, session: Session, transports: list[Transport]) -> None:
+        self._session, self.members = session, [Member(transport) for transport in transports]
+        self.majority = len(transports) // 2 + 1
+        self.spare = len(transports) - self.majority
+        self.has_worked = False
+        self._run_ids: dict[bytes, Member] = {}
+        self._duplicate: Failure | None = None
+
+    def poll(
+        self, ask: Question[T], decided: Callable[[list[T]], bool], releases: Sequence[Request[Released]] = ()
+    ) -> Steps[list[T] | Failure]:
+        """The answers so far, or a Failure if most nodes fail. Those that do get `releases` later."""
+        answers: list[T] = []
+        failures: list[Failure] = []
+        progress, size = Wakeup(), len(self.members)
+
+        def run(member: Member) -> Steps[None]:
+            answer = yield from self._ask(member, ask)
+            if isinstance(answer, Failure):
+                failures.append(answer)
+                member.missed(releases)
+            else:
+                answers.append(answer)
+            if len(failures) > self.spare or len(answers) >= self.majority:
+                progress.set()
+
+        for member in self.members:
+            self._session.runtime.spawn(self._session.cleanup.counted(run(member)))
+        yield progress
+        deadline = now() + STRAGGLERS
+        while (
+            self.majority <= len(answers) < size - len(failures) and not decided(answers) and now() < deadline
+        ):
+            yield progress.until(deadline)
+        if self._duplicate or len(answers) < self.majority:
+            cause = f"{len(failures)} of {size} nodes failed, so the state is unknown"
+            return self._duplicate or Failure(failures[0].code, f"{cause} ({failures[0].message})", True)
+        self.has_worked = True
+        return list(answers)
+
+    def _ask(self, member: Member, ask: Question[T]) -> Steps[T | Failure]:
+        if member.failure and member.owed >= MOST_OWED:
+            return member.failure
+        member.owed += 1
+        try:
+            failure = None if member.identified else (yield from self._identify(member))
+            answer = failure or (yield from ask(member.transport))
+        except LockUnavailable as error:
+            answer = Failure(DOWN, str(error))
+        finally:
+            member.owed -= 1
+        member.failure = answer if isinstance(answer, Failure) else None
+        return answer
+
+    def _identify(self, member: Member) -> Steps[Failure | None]:
+        """Two addresses of one server would give it two votes."""
+        reply = yield from member.transport.request(Request(RAW, 0, (b"INFO", b"server")), 0)
+        if isinstance(reply, Failure):
+            if not reply.unsupported:
+                return reply
+        elif run_id := re.search(rb"run_id:(\w+)", reply):
+            first = self._run_ids.setdefault(run_id[1], member)
+            if first is not member:
+                both = f"{first.transport.site.target} and {member.transport.site.target}"
+                self._duplicate = Failure(REFUSED, f"{both} are the same server")
+                return self._duplicate
+        member.identified = True
+        return None

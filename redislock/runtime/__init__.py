@@ -1,0 +1,1 @@
+"""Operations, wake-ups, timers and the clock. This layer knows neither Redis nor locks."""

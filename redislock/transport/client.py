@@ -1,0 +1,184 @@
+"""Gets a request to the right node and its reply back: redirects, script loading, retries, giving up."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from weakref import WeakSet
+
+from ..errors import LockUnavailable
+from ..runtime.clock import now
+from ..runtime.steps import Steps, T, backoff, sleep
+from .connection import Exchange
+from .failures import ADVICE, AGAIN, CLOSED, DOWN, Failure
+from .node import Node, Shard
+from .requests import Request, Script
+from .resp import ASKING, PING, with_source
+from .sentinel import SentinelTopology
+from .site import Listener, Site
+from .topology import Topology
+
+MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
+RECONNECT_EVERY = 0.25  # to a node that says it is a replica
+
+
+class Transport:
+    """One Redis deployment. A request is retried `until` some time; with 0, only where that costs no wait."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.topology = (SentinelTopology if site.target.sentinels else Topology)(site)
+        self.shard: Callable[[int], Shard | None] = self.topology.node_for
+        self._has_worked = False
+
+    def request(self, request: Request[T], until: float, resent: bool = False) -> Steps[T | Failure]:
+        topology, kind, payload = self.topology, request.kind, request.payload
+        asked: Node | None = None  # the node that ASK named
+        detours = failures = 0
+        while True:
+            node = asked or topology.primary or topology.node_for(request.slot)
+            if node:
+                # Redis writes first to the client that it added a reply for last, so a PING makes us last.
+                lead = ASKING if asked else PING if kind.answer_last else b""
+                exchange = Exchange(lead + payload, kind, request.reply_timeout, 0, 1 if lead else 0)
+                reply = yield node.send(exchange)
+                if type(reply) is not Failure:
+                    self._has_worked = True
+                    return kind.read(reply, exchange.sent_at, resent)
+            else:
+                reply = (yield from topology.discover()) or Failure(AGAIN, "no node serves the slot")
+                if topology.node_for(request.slot):
+                    continue
+
+            resent |= reply.may_have_run
+            failure: Failure = (CLOSED if topology.closed else reply)._replace(may_have_run=resent)
+            if not failure.transient or (kind.once and resent):
+                return failure
+            if node and detours < MOST_DETOURS and failure.code in ("NOSCRIPT", "MOVED", "ASK", AGAIN):
+                detours += 1
+                if failure.code == "NOSCRIPT" and kind.script:
+                    payload = with_source(request.payload, kind.script.sha, kind.script.source)
+                elif failure.code != AGAIN:
+                    named = topology.redirect(node, failure)
+                    asked = named if failure.code == "ASK" else None
+                continue
+
+            failures, detours, asked, payload = failures + 1, 0, None, request.payload
+            if node:
+                self._learn(node, failure)
+            # A connection that was closed while idle fails at its next use, so that gets one free retry.
+            if failures == 1 and node and failure.code == DOWN:
+                continue
+            # A client that has never had an answer, or only a replica's, more likely has the wrong address.
+            misdirected = failure.code == "READONLY" and not topology.can_move
+            if now() >= until or not (self._has_worked or (topology.has_answered and not misdirected)):
+                return failure
+            yield sleep(min(backoff(failures, request.reply_timeout / 4), until - now()))
+
+    def _learn(self, node: Node, failure: Failure) -> None:
+        if failure.code == "READONLY" and now() > node.reset_at + RECONNECT_EVERY:
+            node.reset(failure)  # its name may lead to the new primary by now
+        if failure.code != "TRYAGAIN":
+            self.topology.suspect(node)
+
+    def request_many(self, requests: Sequence[Request[T]], until: float) -> Steps[list[T | Failure]]:
+        """Requests of one kind, in one round trip per node if all goes well. The replies are in order."""
+        if len(requests) == 1:
+            return [(yield from self.request(requests[0], until))]
+        replies: list[T | Failure] = [Failure(AGAIN, "not sent")] * len(requests)
+        todo, node_for = list(range(len(requests))), self.topology.node_for
+        while todo:
+            last = replies[todo[0]]
+            if len(todo) > 1 and not (type(last) is Failure and last.code == "ASK"):  # it would be again
+                todo = yield from self._pipeline(requests, todo, replies)
+            if not todo:
+                break
+            # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
+            first = todo.pop(0)
+            reply = replies[first] = yield from self.request(requests[first], until, _resent(replies[first]))
+            if isinstance(reply, Failure):
+                slot = requests[first].slot
+                node = None if reply.code == "TRYAGAIN" else node_for(slot)
+                for index in todo:
+                    if requests[index].slot == slot or node_for(requests[index].slot) is node:
+                        replies[index] = reply
+                todo = [index for index in todo if replies[index] is not reply]
+        return replies
+
+    def _pipeline(
+        self, requests: Sequence[Request[T]], todo: list[int], replies: list[T | Failure]
+    ) -> Steps[list[int]]:
+        """One try of each. Fills in `replies`, and returns the indexes that failed."""
+        by_node: dict[Node | None, list[int]] = defaultdict(list)
+        for index in todo:
+            by_node[self.topology.primary or self.topology.node_for(requests[index].slot)].append(index)
+        failed, batches = by_node.pop(None, []), []
+        kind, timeout = requests[0].kind, min([request.reply_timeout for request in requests])
+        for node, indexes in by_node.items():
+            assert node
+            payload = b"".join([requests[index].payload for index in indexes])
+            batches.append((exchange := node.send(Exchange(payload, kind, timeout, len(indexes))), indexes))
+            if len(batches) > 1 and exchange.source:  # the first goes out as we wait for it
+                exchange.source.flush()
+        for exchange, indexes in batches:
+            answers = yield exchange
+            for index, reply in zip(indexes, answers if type(answers) is list else [answers] * len(indexes)):  # noqa: B905
+                resent = _resent(replies[index])
+                if type(reply) is Failure:
+                    replies[index] = reply.after_sending() if resent else reply
+                    failed.append(index)
+                else:
+                    replies[index] = kind.read(reply, exchange.sent_at, resent)
+        self._has_worked |= len(failed) < len(todo)
+        return failed
+
+    def send(self, request: Request[T], then: Callable[[T | Failure], object]) -> None:
+        """Without waiting. `then` gets the reply."""
+
+        def steps() -> Steps[None]:
+            then((yield from self.request(request, 0)))
+
+        self.site.runtime.spawn(steps())
+
+    def subscribe(self, channel: bytes, listener: Listener) -> None:
+        """On every node that pushes to us, now or later. The listener is held weakly."""
+        if channel not in self.site.listeners:
+            self.site.listeners[channel] = WeakSet()
+            for node in list(self.topology.nodes.values()):
+                node.subscriber.send(b"SUBSCRIBE", channel)
+        self.site.listeners[channel].add(listener)
+
+    def unsubscribe(self, channel: bytes) -> None:
+        del self.site.listeners[channel]
+        for node in list(self.topology.nodes.values()):
+            node.subscriber.send(b"UNSUBSCRIBE", channel)
+
+    def drain(self, slots: Iterable[int]) -> Steps[None]:
+        """Waits until nothing that has been sent to these slots can be overtaken by what is sent next."""
+        for node in filter(None, {self.topology.node_for(slot) for slot in slots}):
+            yield from node.drain()
+
+    def primaries(self) -> Steps[list[tuple["Transport", int]]]:
+        """Each as this transport, and a slot that leads to it."""
+        if self.topology.is_stale and (failure := (yield from self.topology.discover())):
+            raise self.unavailable("find the servers", failure)
+        return [(self, node.any_slot() or 0) for node in self.topology.primaries()]
+
+    def tick(self) -> None:
+        """Its owner calls this every second."""
+        for channel in [channel for channel, listeners in self.site.listeners.items() if not listeners]:
+            self.unsubscribe(channel)
+        for node in list(self.topology.nodes.values()):
+            node.subscriber.check()
+
+    def unavailable(self, doing: str, failure: Failure, script: Script | None = None) -> LockUnavailable:
+        return unavailable(f"{doing} on {self.site.target}", failure, script)
+
+
+def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnavailable:
+    cause, advice = failure.message.rstrip("."), ADVICE.get(failure.code)
+    if script and failure.unsupported and (command := script.command_behind(cause)):
+        cause, advice = f"{command} was refused: {cause}", ADVICE["NOPERM"]
+    return LockUnavailable(f"cannot {doing}: {cause}" + (f"; {advice}" if advice else ""))
+
+
+def _resent(reply: object) -> bool:
+    return type(reply) is Failure and reply.may_have_run

@@ -1,0 +1,73 @@
+"""What the layers above ask of Redis."""
+
+import hashlib
+import re
+from binascii import crc_hqx
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, Generic
+
+from ..runtime.steps import T
+from .resp import Reply, pack
+
+SLOTS = 16384
+REPLY_TIMEOUT = 1.0  # the longest that a connection may owe a reply
+
+
+def slot_of(key: bytes) -> int:
+    if b"{" in key:
+        tag, closed, _ = key.partition(b"{")[2].partition(b"}")
+        if tag and closed:
+            key = tag
+    return crc_hqx(key, 0) % SLOTS
+
+
+class Script:
+    def __init__(self, name: str, source: bytes) -> None:
+        self.name, self.source = name, source
+        self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
+
+    def command_behind(self, error: str) -> str | None:
+        """The command on the line that an error names. Before 7.2, Redis names only the line."""
+        line = re.search(r"user_script: ?(\d+)", error)
+        text = b"".join(self.source.splitlines()[int(line[1]) - 1 : int(line[1])]) if line else b""
+        command = re.search(rb"redis\.call\('(\w+)'", text)
+        return command[1].decode() if command else None
+
+
+@dataclass(frozen=True, slots=True)
+class Kind(Generic[T]):
+    """What all requests of one kind share."""
+
+    # Given the reply, when its request was sent, and whether an earlier copy of that may have run.
+    read: Callable[[Reply, float, bool], T]
+    script: Script | None = None
+    needs_replicas: Callable[[Reply], bool] | None = None  # which replies count only once replicated
+    only_prolongs: bool = False  # it changes no owner, so it counts even while a replica is missing
+    once: bool = False  # it must never run twice
+    answer_last: bool = False  # whoever its script pushes to should hear before we do
+
+    def run(
+        self, slot: int, keys: tuple[bytes, ...], arguments: tuple[bytes, ...], timeout: float = REPLY_TIMEOUT
+    ) -> "Request[T]":
+        """A request that runs this kind's script."""
+        assert self.script
+        words = (b"EVALSHA", self.script.sha, b"%d" % len(keys), *keys, *arguments)
+        return Request(self, slot, words, timeout)
+
+
+class Request(Generic[T]):
+    """One command. It never changes, so it can be sent again, or to several servers."""
+
+    __slots__ = ("kind", "payload", "reply_timeout", "slot")
+
+    def __init__(
+        self, kind: Kind[T], slot: int, words: tuple[bytes, ...], reply_timeout: float = REPLY_TIMEOUT
+    ) -> None:
+        self.kind: Final = kind
+        self.slot: Final = slot
+        self.payload: Final = pack(words)
+        self.reply_timeout: Final = reply_timeout
+
+
+RAW: Kind[Reply] = Kind(lambda reply, _sent_at, _resent: reply)
