@@ -14,6 +14,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 	sh scripts/lint-lua.sh
 
 bench: .venv/bench server

@@ -76,10 +76,8 @@ def bare_scripts(url):
     pushes.sendall(pack_command(("SUBSCRIBE", channel)))
     pushes.recv(1024)
     owner = channel + b"-1 1 host "
-    acquire = protocol.acquire(
-        keys, owner, Options(TTL), protocol.heartbeat(1, b"PUBLISH " + channel)
-    ).payload
-    release = protocol.release(keys, owner).payload
+    acquire = protocol.acquire(keys, owner, Options(TTL), b"1 PUBLISH " + channel).payload
+    release = protocol.release(keys, owner, 0, 1, False).payload
 
     class Lock:
         def __init__(self, _name):

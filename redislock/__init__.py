@@ -41,23 +41,7 @@ else:
 
 
 __all__ = [
-    "AsyncClient",
-    "AsyncLease",
-    "AsyncLock",
-    "AsyncQuorumClient",
-    "Client",
-    "Deadlock",
-    "Holder",
-    "Lease",
-    "Lock",
-    "LockError",
-    "LockInfo",
-    "LockLost",
-    "LockTimeout",
-    "LockUnavailable",
-    "QuorumClient",
-    "Waiter",
-    "configure",
-    "current_lease",
-    "lock",
-]
+    "AsyncClient", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "Client", "Deadlock", "Holder", "Lease",
+    "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout", "LockUnavailable", "QuorumClient", "Waiter",
+    "configure", "current_lease", "lock",
+]  # fmt: skip

@@ -16,9 +16,7 @@ from ..locks.keys import LockKeys
 from ..locks.options import Duration, Options
 from ..locks.session import Session
 from ..locks.state import LeaseState
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Steps, T, invoke
+from ..runtime import Steps, T, invoke, log, now
 from . import blocks
 from .blocks import Block, Entry, Registry, Task
 
@@ -37,7 +35,6 @@ class BaseLease(Generic[D]):
     __slots__ = (
         "__weakref__",
         "_driver",
-        "_interrupt",
         "_own_block",
         "_registry",
         "_session",
@@ -50,7 +47,6 @@ class BaseLease(Generic[D]):
     def __init__(self, session: Session, driver: D, keys: tuple[LockKeys, ...], options: Options) -> None:
         self._session, self._driver = session, driver
         self._state = LeaseState(keys, options, self)
-        self._interrupt: Callable[[], object] | None = None  # cancels the body of an `async with`
         self._registry: Registry[Self] | None = (
             None  # where Lock.release() looks for it, if it is in no block
         )
@@ -109,8 +105,7 @@ class BaseLease(Generic[D]):
     def _on_lost(self) -> None:
         self._session.counts.lost += 1
         log.warning("%s", self._state.loss)
-        if self._interrupt:
-            self._interrupt()
+        self._interrupt()
         if on_lost := self._state.options.on_lost:
             self._driver.notify(partial(on_lost, self), inspect.iscoroutinefunction(on_lost))
         if self._trace:
@@ -151,6 +146,9 @@ class BaseLease(Generic[D]):
 
     def _entered(self, task: Task) -> None:
         """A block has begun."""
+
+    def _interrupt(self) -> None:
+        """Stops the body of its block, if that can be done."""
 
     def _release(self) -> Steps[None]:
         steps = release.release(self._session, self._state)

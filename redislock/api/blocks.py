@@ -79,7 +79,7 @@ class Block(Entry[L]):
 
 def forget(registry: Registry[L], lease: L) -> None:
     entry = registry.pop(lease, None)
-    if isinstance(entry, Block):
+    if type(entry) is Block:
         entry.registry = entry.token = entry.frame = None
 
 

@@ -13,7 +13,7 @@ from ..locks.holding import read_ticket
 from ..locks.options import LeaseOptions
 from ..locks.records import LockInfo
 from ..locks.session import Session
-from ..runtime.steps import Steps, T
+from ..runtime import Steps, T
 from .base_client import BaseClient
 from .lease import AsyncLease, Lease
 from .lock import AsyncLock, Lock
@@ -122,14 +122,14 @@ class AsyncClient(BaseClient[LoopDriver, AsyncLock]):
 
     def _engine(self) -> tuple[Session, LoopDriver]:
         engines, loop = self._engines, asyncio.get_running_loop()
-        if loop not in engines:
+        if not (engine := engines.get(loop)):
             for other in tuple(engines):
                 if other.is_closed():  # by hand, without finishing its async generators
                     engines.pop(other)[1].end()
             driver = LoopDriver()
-            engines[loop] = (session := self._new_session(driver)), driver
+            engine = engines[loop] = (session := self._new_session(driver)), driver
             driver.close_with_loop(session, partial(engines.pop, loop, None))
-        return engines[loop]
+        return engine
 
     async def _run(self, operation: Callable[[Session, *Arguments], Steps[T]], *arguments: *Arguments) -> T:
         session, driver = self._engine()

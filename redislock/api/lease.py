@@ -1,6 +1,7 @@
 """`Lease` and `AsyncLease`."""
 
 import asyncio
+from collections.abc import Coroutine
 from typing import Any, Self
 
 from ..drivers.loop import LoopDriver
@@ -55,7 +56,8 @@ class Lease(BaseLease[ThreadDriver]):
 class AsyncLease(BaseLease[LoopDriver]):
     """One acquisition. Any task may use it."""
 
-    __slots__ = ()
+    _body: tuple[asyncio.Task[Any], int] | None = None  # its task, and how often that was cancelled before
+    _cancelled = False
 
     async def release(self) -> None:
         """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""
@@ -79,43 +81,37 @@ class AsyncLease(BaseLease[LoopDriver]):
         return self._enter(asyncio.current_task())
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._leave(self._own_block or {}, error)
+        await self._leave(self._own_block or {}, error, None)
 
     def _entered(self, task: Task) -> None:
         if task and self._state.options.cancel_on_lost:
-            self._interrupt = _Interruption(self, task)
+            self._body = task, task.cancelling()
 
-    async def _leave(self, registry: Registry[Any], error: BaseException | None) -> None:
+    def _interrupt(self) -> None:
+        """Cancels the body of an `async with`, as `asyncio.timeout` would."""
+
+        def cancel() -> None:
+            if self._body and not self._state.ended:
+                self._cancelled = self._body[0].cancel(self._state.loss)
+
+        # Never at once: the task itself may have noticed the loss, and be past the body by its next await.
+        self._driver.soon(cancel)
+
+    def _leave(
+        self, registry: Registry[Any], error: BaseException | None, task: Task
+    ) -> Coroutine[Any, Any, None]:
         blocks.forget(registry, self)
-        interruption, self._interrupt = self._interrupt, None
-        interrupted = (
-            isinstance(interruption, _Interruption) and interruption.fired and interruption.withdraw()
-        )
+        if error or self._cancelled or not task or task.get_loop() is not self._driver.loop:
+            return self._leave_after(error)
+        return self._driver.run_here(self._release(), self._abandon)
+
+    async def _leave_after(self, error: BaseException | None) -> None:
+        # We take back our cancellation, and see whether it was the only one.
+        interrupted = self._cancelled and self._body and self._body[0].uncancel() <= self._body[1]
         try:
-            await self._driver.run(self._release(), self._abandon)
+            await self.release()
         except LockLost:
             if error is None:
                 raise
         if interrupted and isinstance(error, asyncio.CancelledError):
             raise LockLost(self._state.loss) from error
-
-
-class _Interruption:
-    """Cancels the body of an `async with` when its lease is lost, as `asyncio.timeout` would."""
-
-    __slots__ = ("earlier", "fired", "lease", "task")
-
-    def __init__(self, lease: AsyncLease, task: asyncio.Task[Any]) -> None:
-        self.lease, self.task, self.earlier, self.fired = lease, task, task.cancelling(), False
-
-    def __call__(self) -> None:
-        # Never at once: the task itself may have noticed the loss, and be past the body by its next await.
-        self.lease._driver.soon(self._fire)
-
-    def _fire(self) -> None:
-        if self.lease._interrupt is self and not self.lease._state.ended:
-            self.fired = self.task.cancel(self.lease._state.loss)
-
-    def withdraw(self) -> bool:
-        """Takes back our cancellation. Says whether it was the only one."""
-        return self.task.uncancel() <= self.earlier

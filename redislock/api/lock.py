@@ -135,15 +135,16 @@ class AsyncLock(BaseLock[LoopDriver, AsyncLease]):
     def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
         return self._acquire(self._options.timeout, sys._getframe(1))
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await blocks.leaving(self._open, self._keys, asyncio.current_task())._leave(self._open, error)
+    def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: object
+    ) -> Coroutine[Any, Any, None]:
+        task = asyncio.current_task()
+        return blocks.leaving(self._open, self._keys, task)._leave(self._open, error, task)
 
     def _acquire(
         self, timeout: float, frame: FrameType | None = None, may_fail: bool = False
     ) -> Coroutine[Any, Any, AsyncLease]:
         session, driver = self._client._engine()
-        lease, task = (
-            AsyncLease(session, driver, self._keys, self._options),
-            asyncio.current_task(driver.loop),
-        )
+        lease = AsyncLease(session, driver, self._keys, self._options)
+        task = asyncio.current_task(driver.loop)
         return driver.run_here(lease._acquire(timeout, self._open, task, frame, may_fail), lease._undo)

@@ -9,21 +9,21 @@ from typing import Any, ClassVar, Generic, Unpack, cast
 
 from ..api.base_client import BaseClient
 from ..api.base_lease import D
-from ..api.client import AsyncClient, Client
+from ..api.client import Arguments, AsyncClient, Client
 from ..api.decorator import Function, Template
 from ..drivers.loop import LoopDriver
 from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
-from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, timeout_seconds
+from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds
 from ..locks.session import Session
-from ..runtime.steps import Steps, T
-from ..transport.requests import REPLY_TIMEOUT
+from ..runtime import Steps, T
+from ..transport import REPLY_TIMEOUT
 from .entries import Codec, ExactJson, Found, decode
 from .guard import Guard, Load
 from .policy import NOT_GIVEN, Policy, ReadOptions, Settings
 from .store import Visit
 
-Operation = Callable[[Guard, Visit], Steps[T]]
+Operation = Callable[[Guard, Visit, *Arguments], Steps[T]]
 
 
 class BaseCache(ABC, Generic[D]):
@@ -79,9 +79,8 @@ class BaseCache(ABC, Generic[D]):
     def _policy(self, ttl: Duration | None, options: ReadOptions) -> Policy:
         return Policy(self._settings, ttl, **options) if options else self._plain_policy(ttl)
 
-    def _write(self, key: str, writer: Load, ttl: Any, timeout: Duration | None) -> Operation[object]:
-        policy = None if ttl is NOT_GIVEN else self._plain_policy(ttl)
-        return lambda guard, visit: guard.write(visit, key, writer, timeout_seconds(timeout), policy)
+    def _write_policy(self, ttl: Duration | None) -> Policy | None:
+        return None if ttl is NOT_GIVEN else self._plain_policy(ttl)
 
     def _value(self, entry: bytes | None, policy: Policy) -> Any:
         return policy.fallback if entry is None else decode(entry, self._codec)
@@ -130,15 +129,15 @@ class Cache(BaseCache[ThreadDriver]):
         found = driver.run(guard.read(key, policy))
         if type(found) is Found and found.fresh_for > policy.refresh_early:
             return decode(found.entry, self._codec)
-        return self._value(self._run(lambda its, visit: its.resolve(visit, key, load, policy, found)), policy)
+        return self._value(self._run(Guard.resolve, key, load, policy, found), policy)
 
-    def _run(self, operation: Operation[T]) -> T:
+    def _run(self, operation: Operation[*Arguments, T], *arguments: *Arguments) -> T:
         (guard, driver), visit = self._guard(), Visit()
-        return driver.run(operation(guard, visit), partial(guard.leave, visit))
+        return driver.run(operation(guard, visit, *arguments), partial(guard.leave, visit))
 
     def invalidate(self, key: str) -> None:
         """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        self._run(lambda guard, visit: guard.invalidate(visit, key))
+        self._run(Guard.invalidate, key)
 
     def write(
         self,
@@ -149,7 +148,7 @@ class Cache(BaseCache[ThreadDriver]):
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        return cast(T, self._run(self._write(key, writer, ttl, timeout)))
+        return cast(T, self._run(Guard.write, key, writer, timeout, self._write_policy(ttl)))
 
     def warm(
         self,
@@ -159,7 +158,7 @@ class Cache(BaseCache[ThreadDriver]):
         ttl: Duration | None,
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        return self._run(lambda guard, visit: guard.warm(visit, keys, load_many, self._plain_policy(ttl)))
+        return self._run(Guard.warm, keys, load_many, self._plain_policy(ttl))
 
 
 class AsyncCache(BaseCache[LoopDriver]):
@@ -186,17 +185,15 @@ class AsyncCache(BaseCache[LoopDriver]):
         found = await driver.run_here(guard.read(key, policy))
         if type(found) is Found and found.fresh_for > policy.refresh_early:
             return decode(found.entry, self._codec)
-        return self._value(
-            await self._run(lambda its, visit: its.resolve(visit, key, load, policy, found)), policy
-        )
+        return self._value(await self._run(Guard.resolve, key, load, policy, found), policy)
 
-    async def _run(self, operation: Operation[T]) -> T:
+    async def _run(self, operation: Operation[*Arguments, T], *arguments: *Arguments) -> T:
         (guard, driver), visit = self._guard(), Visit()
-        return await driver.run_here(operation(guard, visit), partial(guard.leave, visit))
+        return await driver.run_here(operation(guard, visit, *arguments), partial(guard.leave, visit))
 
     async def invalidate(self, key: str) -> None:
         """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        await self._run(lambda guard, visit: guard.invalidate(visit, key))
+        await self._run(Guard.invalidate, key)
 
     async def write(
         self,
@@ -207,7 +204,7 @@ class AsyncCache(BaseCache[LoopDriver]):
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        return cast(T, await self._run(self._write(key, writer, ttl, timeout)))
+        return cast(T, await self._run(Guard.write, key, writer, timeout, self._write_policy(ttl)))
 
     async def warm(
         self,
@@ -217,6 +214,4 @@ class AsyncCache(BaseCache[LoopDriver]):
         ttl: Duration | None,
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        return await self._run(
-            lambda guard, visit: guard.warm(visit, keys, load_many, self._plain_policy(ttl))
-        )
+        return await self._run(Guard.warm, keys, load_many, self._plain_policy(ttl))

@@ -14,10 +14,9 @@ from ..locks.keys import Keyspace, encode_name
 from ..locks.options import count
 from ..locks.protocol import is_positive
 from ..locks.session import Session
-from ..runtime.clock import now
-from ..runtime.steps import Steps, invoke
-from ..transport.failures import Failure
-from ..transport.requests import Kind, slot_of
+from ..runtime import Steps, invoke, now
+from ..transport import Failure, Kind, Request, slot_of
+from ..transport.resp import pack
 from .protocol import BLOOM
 
 RETRY_FOR = 5.0
@@ -59,18 +58,19 @@ class BaseFilter:
         self._slot = slot_of(keyspace.prefix + encoded)
         self._key = keyspace.stem(self._slot) + b"bloom:" + encoded
 
+    def _request(self, kind: Kind[int], *arguments: bytes) -> Request[int]:
+        return Request(kind, self._slot, pack((b"EVALSHA", BLOOM.sha, b"1", self._key, *arguments)))
+
     def _test(self, session: Session, key: str) -> Steps[bool]:
         transport = session.servers.only("a filter")
-        reply = yield from transport.request(
-            _TEST.run(self._slot, (self._key,), (b"test", b"", *_hashes(key))), 0
-        )
+        reply = yield from transport.request(self._request(_TEST, b"test", b"", *_hashes(key)), 0)
         if isinstance(reply, Failure) and not reply.transient:
             raise transport.unavailable(f"read filter {self.name!r}", reply, BLOOM)
         return reply != 0
 
     def _change(self, session: Session, *arguments: bytes) -> Steps[None]:
         transport, kind = session.servers.only("a filter"), _REMOVE if arguments[0] == b"remove" else _CHANGE
-        reply = yield from transport.request(kind.run(self._slot, (self._key,), arguments), now() + RETRY_FOR)
+        reply = yield from transport.request(self._request(kind, *arguments), now() + RETRY_FOR)
         if isinstance(reply, Failure):
             raise transport.unavailable(f"change filter {self.name!r}", reply, BLOOM)
         if reply == -1:

@@ -3,9 +3,7 @@
 from collections import deque
 
 from ..errors import LockTimeout
-from ..runtime.clock import now
-from ..runtime.scheduler import Runtime
-from ..runtime.steps import Steps, Wakeup
+from ..runtime import Runtime, Steps, Wakeup, now
 from .entries import Found
 
 REFRESH_PAUSE = 0.5  # before this process looks at refreshing the same key again

@@ -6,12 +6,11 @@ from contextvars import ContextVar
 from functools import partial
 
 from ..errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
+from ..locks.options import Duration, timeout_seconds
 from ..locks.session import Session
 from ..locks.state import Claim
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Steps, invoke
-from ..transport.failures import Failure
+from ..runtime import Steps, invoke, log, now
+from ..transport import Failure
 from . import entries
 from .entries import Found
 from .flights import Flight, Flights
@@ -136,22 +135,19 @@ class Guard(Store):
         return found.entry if found else None
 
     def write(
-        self, visit: Visit, key: str, writer: Load, timeout: float, policy: Policy | None
+        self, visit: Visit, key: str, writer: Load, timeout: Duration | None, policy: Policy | None
     ) -> Steps[object]:
         self._refuse_nesting(key)
-        claim = yield from self.begin_write(visit, key, now() + timeout)
+        claim = yield from self.begin_write(visit, key, now() + timeout_seconds(timeout))
         try:
             result = yield from self._invoke(writer, [key])
             entry = (yield from invoke(partial(policy.entry, key, result))) if policy else b""
         except Exception:
             yield from self.end_write(visit, claim, b"", b"0")
             raise
-        if not (
-            yield from self.end_write(visit, claim, entry, policy.lifetime(entry)[1] if policy else b"0")
-        ):
-            raise LockLost(
-                f"the write of {key!r} ran and its value is invalidated, but it lost the key's lock"
-            )
+        ttl = policy.lifetime(entry)[1] if policy else b"0"
+        if not (yield from self.end_write(visit, claim, entry, ttl)):
+            raise LockLost(f"the write of {key!r} ran and its value is invalidated, but it lost its lock")
         return result
 
     def warm(self, visit: Visit, keys: Iterable[str], load_many: LoadMany, policy: Policy) -> Steps[int]:

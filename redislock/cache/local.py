@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from ..runtime.clock import now
+from ..runtime import now
 
 LONGEST_LIFE = 60.0  # bounds the harm of a change that nobody announced, such as a flush
 

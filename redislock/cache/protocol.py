@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from ..locks.keys import Keyspace, LockKeys, encode_name
 from ..locks.options import Options, milliseconds
-from ..locks.protocol import Busy, Granted, Incompatible, NotGranted, is_positive, read_acquire
+from ..locks.protocol import NotGranted, Verdict, is_positive, read_acquire, run
 from ..locks.scripts import load
 from ..locks.state import Claim
-from ..transport.requests import Kind, Request, slot_of
-from ..transport.resp import Reply
+from ..transport import Kind, Request, slot_of
+from ..transport.resp import Reply, pack, pack_words, template
 from .entries import Found
 
 READ = load("cache_read", "cache_read")
@@ -18,6 +18,8 @@ FILL = load("cache_fill", "prelude holders queue cache cache_fill")
 INVALIDATE = load("cache_invalidate", "prelude holders queue cache cache_invalidate")
 BLOOM = load("bloom", "bloom")
 FILL_TIMEOUT = 5.0
+_LOCK_KEYS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
+_GETTING = pack((b"GET", b"")).removesuffix(pack_words((b"",))) + template(b"%b")
 
 
 @dataclass(slots=True)
@@ -27,7 +29,7 @@ class Loaded(NotGranted):
     outcome: Found | str
 
 
-def _read_claim(reply: Reply, sent_at: float, resent: bool) -> Granted | Busy | Incompatible | Loaded:
+def _read_claim(reply: Reply, sent_at: float, resent: bool) -> Verdict | Loaded:
     if type(reply) is list and reply[0] == b"value":
         return Loaded(resent, Found(reply[1], 0, sent_at))
     if type(reply) is list and reply[0] == b"failed":
@@ -43,40 +45,45 @@ _INVALIDATE = Kind(lambda reply, _at, _resent: bool(reply == 1), INVALIDATE, is_
 _END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive)
 
 
-def keys_of(keyspace: Keyspace, key: str) -> LockKeys:
-    """Those of a cache key's lock. Each holds the mark that no lock's name can, so none is a lock's."""
+def locate(keyspace: Keyspace, key: str) -> tuple[int, bytes]:
+    """The slot of a cache key, and where its value is."""
     name = encode_name(key, "a cache key")
     slot = slot_of(keyspace.prefix + name)
-    stem = keyspace.stem(slot)
-    return LockKeys(key, name, slot, stem + b"load:" + name, stem, b"load-")
+    return slot, b"%bvalue:%b" % (keyspace.stem(slot), name)
 
 
-def _all(keys: LockKeys) -> tuple[bytes, ...]:
-    return *keys.all(), keys.companion(b"value:"), keys.companion(b"failures:")
+def keys_of(keyspace: Keyspace, key: str) -> LockKeys:
+    """Those of a cache key's lock. Each holds the mark that no lock's name can, so none is a lock's."""
+    slot, value = locate(keyspace, key)
+    stem, name = keyspace.stem(slot), key.encode()
+    own = tuple([stem + kind + name if kind else stem + b"fence" for kind in _LOCK_KEYS])
+    return LockKeys(key, slot, own[0], pack_words(own), (value, stem + b"failures:" + name))
 
 
-def get(keys: LockKeys) -> Request[Found | None]:
-    return Request(_GET, keys.slot, (b"GET", keys.companion(b"value:")))
+def get(slot: int, value_key: bytes) -> Request[Found | None]:
+    return Request(_GET, slot, _GETTING % (len(value_key), value_key))
 
 
-def read(keys: LockKeys, slide: float) -> Request[tuple[bytes, int] | None]:
+def read(slot: int, value_key: bytes, slide: float) -> Request[tuple[bytes, int] | None]:
     """Its reply is the entry and its ms to live."""
-    return _READ.run(keys.slot, (keys.companion(b"value:"),), (milliseconds(slide),))
+    return Request(_READ, slot, pack((b"EVALSHA", READ.sha, b"1", value_key, milliseconds(slide))))
 
 
 def claim(
-    margin: float, keys: LockKeys, owner: bytes, options: Options, heartbeat: bytes = b""
-) -> Request[Granted | Busy | Incompatible | Loaded]:
-    arguments = owner, options.mode, options.ttl_ms, heartbeat, milliseconds(margin)
-    return _CLAIM.run(keys.slot, _all(keys), arguments, options.reply_timeout)
+    margin: float, keys: LockKeys, owner: bytes, options: Options, beat: bytes
+) -> Request[Verdict | Loaded]:
+    arguments = owner, options.mode, options.ttl_ms, beat, milliseconds(margin)
+    return run(_CLAIM, keys, *arguments, timeout=options.reply_timeout)
 
 
 def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes) -> Request[bool]:
-    arguments = claim.owner, b"%d" % claim.fence, outcome, text, ttl_ms
-    return _FILL.run(claim.keys.slot, _all(claim.keys), arguments, FILL_TIMEOUT)
+    return run(
+        _FILL, claim.keys, claim.owner, b"%d" % claim.fence, outcome, text, ttl_ms, timeout=FILL_TIMEOUT
+    )
 
 
 def invalidate(keys: LockKeys, channel: bytes, *write: bytes) -> Request[bool]:
     """Its reply says whether the writer, if there is one, still held the key's lock."""
-    kind = _END_WRITE if write[1:2] == (b"end",) else _INVALIDATE
-    return kind.run(keys.slot, _all(keys), (channel, keys.name.encode(), *write))
+    return run(
+        _END_WRITE if write[1:2] == (b"end",) else _INVALIDATE, keys, channel, keys.name.encode(), *write
+    )

@@ -10,13 +10,8 @@ from ..locks.keys import LockKeys
 from ..locks.protocol import Granted
 from ..locks.session import Session
 from ..locks.state import Claim
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Steps, Wakeup
-from ..transport.failures import DOWN, SILENT, Failure
-from ..transport.node import Shard
-from ..transport.replicas import FAILING_OVER
-from ..transport.requests import Request
+from ..runtime import Steps, Wakeup, log, now
+from ..transport import DOWN, FAILING_OVER, SILENT, Failure, Request, Shard
 from . import entries, protocol
 from .entries import Found
 from .flights import Flight
@@ -54,8 +49,8 @@ class Store:
 
     def read(self, key: str, policy: Policy) -> Steps[Found | Failure | None]:
         """A Failure means that Redis is of no use just now."""
-        keys = protocol.keys_of(self.settings.keyspace, key)
-        shard = self.transport.shard(keys.slot)
+        slot, value_key = protocol.locate(self.settings.keyspace, key)
+        shard = self.transport.shard(slot)
         if self._resting and shard in self._resting:
             if now() < self._resting[shard]:
                 return Failure(DOWN, "it failed a moment ago")
@@ -64,16 +59,16 @@ class Store:
             return self._failed(key, shard, failure)
 
         if policy.plain:
-            found = yield from self.transport.request(protocol.get(keys), 0)
-            if isinstance(found, Failure):
+            found = yield from self.transport.request(protocol.get(slot, value_key), 0)
+            if type(found) is Failure:
                 return self._failed(key, shard, found)
             if self._resting:
                 self._resting.pop(shard, None)
             if found is None or found.entry.startswith(entries.PLAIN) or found.entry == entries.NOTHING:
                 return found
 
-        generation, asked_at = self._generation(keys.slot), now()
-        request = protocol.read(keys, policy.ttl + policy.stale if policy.sliding else 0)
+        generation, asked_at = self._generation(slot), now()
+        request = protocol.read(slot, value_key, policy.ttl + policy.stale if policy.sliding else 0)
         reply = yield from self.transport.request(request, 0)
         if isinstance(reply, Failure):
             return self._failed(key, shard, reply)
@@ -122,7 +117,7 @@ class Store:
     def claim_all(self, visit: Visit, keys: list[str]) -> Steps[list[Claim]]:
         """The claims on those keys that have no value, and that nobody is loading or writing."""
         claims, granted = [self._new_claim(visit, key) for key in keys], []
-        requests = [protocol.claim(0, claim.keys, claim.owner, claim.options) for claim in claims]
+        requests = [protocol.claim(0, claim.keys, claim.owner, claim.options, b"") for claim in claims]
         replies = yield from self.transport.request_many(requests, now() + RETRY_FOR)
         for claim, reply in zip(claims, replies, strict=True):
             if isinstance(reply, Failure):

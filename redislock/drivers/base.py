@@ -5,8 +5,8 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable
 
-from ..runtime.scheduler import Runtime
-from ..transport.endpoints import Network
+from ..runtime import Runtime
+from ..transport import Network
 
 
 class Driver(Runtime, Network):

@@ -14,10 +14,8 @@ import anyio
 from ..errors import LockError
 from ..locks.cleanup import GRACE
 from ..locks.session import Session
-from ..runtime.clock import now
-from ..runtime.scheduler import Timer, log
-from ..runtime.steps import Cleanup, Invoke, Steps, T, Wakeup
-from ..transport.endpoints import Endpoint, Peer
+from ..runtime import Cleanup, Invoke, Steps, T, Timer, Wakeup, log, now
+from ..transport import Endpoint, Peer
 from .base import Driver
 from .loop_wire import TransportWire
 
@@ -96,14 +94,14 @@ class LoopDriver(Driver):
 
     async def run_here(self, steps: Steps[T], cleanup: Cleanup | None = None) -> T:
         """Each step is taken in the caller's task, so nothing happens between the last and the return."""
-        awaited: Wakeup | Invoke | None = None
+        wakeup: Wakeup | None = None
         timer: Timer | None = None
         result: object = None
         try:
             while True:
                 with self.mutex:
-                    if isinstance(awaited, Wakeup):
-                        awaited.is_set, result = False, awaited.result
+                    if wakeup:
+                        result, wakeup.is_set, wakeup = wakeup.result, False, None
                         if timer:
                             self.cancel(timer)
                     try:
@@ -111,29 +109,26 @@ class LoopDriver(Driver):
                     except StopIteration as end:
                         value: T = end.value
                         return value
-                    if isinstance(awaited, Wakeup):
-                        if self.is_due(awaited):
+                    if type(awaited) is not Invoke:
+                        wakeup = awaited
+                        if wakeup.is_set or (self.stopped and self.is_due(wakeup)):
                             continue
                         future: asyncio.Future[None] = asyncio.Future(loop=self.loop)
-                        timer = self.park(awaited, partial(self._resume, future))
-                if isinstance(awaited, Wakeup):
-                    await future
-                else:
+                        timer = self.park(wakeup, partial(_resume, future))
+                if type(awaited) is Invoke:
                     result = await _invoke(awaited.function)
+                else:
+                    await future
         except BaseException as error:
             with self.mutex:
-                if isinstance(awaited, Wakeup):
-                    awaited.waiter = None
+                if wakeup:
+                    wakeup.waiter = None
                 self.cancel(timer)
                 steps.close()
             if cleanup and not isinstance(error, GeneratorExit):
                 with anyio.CancelScope(shield=True):  # anyio would cancel every later wait too
                     await self.run_here(cleanup())
             raise
-
-    def _resume(self, future: asyncio.Future[None]) -> None:
-        if not future.done() and not self.loop.is_closed():
-            future.set_result(None)
 
     async def _run_from_another_loop(self, steps: Steps[T], cleanup: Cleanup | None) -> T:
         if self.stopped or self.loop.is_closed():
@@ -178,6 +173,13 @@ class LoopDriver(Driver):
         with self.mutex:
             if not self.stopped:
                 self._session.shut_down("its client was closed, or its event loop has ended")
+
+
+def _resume(future: asyncio.Future[None]) -> None:
+    try:  # noqa: SIM105 (a tenth of the cost of `suppress`)
+        future.set_result(None)
+    except (asyncio.InvalidStateError, RuntimeError):  # its task was cancelled, or its loop has closed
+        pass
 
 
 async def _invoke(function: Callable[[], object]) -> tuple[object, Exception | None]:

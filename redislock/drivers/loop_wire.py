@@ -4,9 +4,8 @@ import asyncio
 import contextvars
 from typing import cast
 
-from ..runtime.scheduler import Runtime
-from ..transport.endpoints import Endpoint, Peer
-from ..transport.failures import HUNG_UP, Failure
+from ..runtime import Runtime
+from ..transport import HUNG_UP, Endpoint, Failure, Peer
 from ..transport.resp import Parser
 from .redis_py import failure_of, open_stream
 

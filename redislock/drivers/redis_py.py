@@ -14,8 +14,7 @@ from typing import Any
 import redis
 import redis.asyncio
 
-from ..transport.endpoints import Endpoint, Target
-from ..transport.failures import DOWN, REFUSED, Failure
+from ..transport import DOWN, REFUSED, Endpoint, Failure, Target
 from .urls import target_of_url
 
 CONNECT_TIMEOUT = 2.0  # for each step of connecting; after that the transport keeps time

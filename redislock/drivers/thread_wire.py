@@ -7,10 +7,8 @@ import threading
 
 import hiredis
 
-from ..runtime.clock import now
-from ..runtime.scheduler import Runtime
-from ..transport.endpoints import Endpoint, Peer
-from ..transport.failures import DOWN, HUNG_UP, Failure
+from ..runtime import Runtime, now
+from ..transport import DOWN, HUNG_UP, Endpoint, Failure, Peer
 from ..transport.resp import Parser, Reply
 from .redis_py import failure_of, open_socket
 
@@ -96,10 +94,8 @@ class SocketWire:
         return replies
 
     def _deliver(self, replies: list[Reply] | Failure) -> None:
-        if self._open and isinstance(replies, Failure):
-            self._peer.failed(replies)
-        elif self._open and replies:
-            self._peer.received(replies)
+        if self._open and replies:
+            self._peer.failed(replies) if type(replies) is Failure else self._peer.received(replies)
 
     def _serve(self, endpoint: Endpoint) -> None:
         try:

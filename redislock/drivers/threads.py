@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable
 
 from ..errors import LockError
-from ..runtime.clock import now
-from ..runtime.steps import Cleanup, Invoke, Steps, T, Wakeup
-from ..transport.endpoints import Endpoint, Peer
+from ..runtime import Cleanup, Invoke, Steps, T, Wakeup, now
+from ..transport import Endpoint, Peer
 from .base import Driver
 from .thread_wire import SocketWire
 
@@ -24,6 +23,8 @@ class ThreadDriver(Driver):
         super().__init__()
         self._wires: set[SocketWire] = set()
         self._wakes_at = math.inf
+        # True in a signal handler or finalizer that has interrupted a step. A wait there stops all threads.
+        self._is_inside_step: Callable[[], bool] = self.mutex._is_owned  # type: ignore[attr-defined]
         self._alarm = threading.Event()
         threading.Thread(target=self._watch, name="redislock-watchdog", daemon=True).start()
 
@@ -59,10 +60,6 @@ class ThreadDriver(Driver):
                     return
             self._alarm.wait(wakes_at - now())
 
-    def _is_interrupted(self) -> bool:
-        """Whether this is a signal handler or finalizer inside a step. A wait would stop all threads."""
-        return bool(self.mutex._is_owned())  # type: ignore[attr-defined]
-
     def finish(self, steps: Steps[None], cleanup: Cleanup | None = None) -> None:
         """As `run`, for the operations that a signal handler may ask for."""
 
@@ -70,7 +67,7 @@ class ThreadDriver(Driver):
             with contextlib.suppress(LockError):
                 self.run(steps, cleanup)
 
-        if self._is_interrupted():
+        if self._is_inside_step():
             threading.Thread(target=run_later, name="redislock-release", daemon=False).start()
         else:
             self.run(steps, cleanup)
@@ -80,11 +77,11 @@ class ThreadDriver(Driver):
 
         The thread borrows a connection that nobody else is using, to spare the trip through another thread.
         """
-        if self._is_interrupted():
-            raise LockError("only release() and close() can be called from a signal or logging handler")
         mutex = self.mutex
+        if self._is_inside_step():
+            raise LockError("only release() and close() can be called from a signal or logging handler")
         wire: SocketWire | None = None  # while it is borrowed
-        awaited: Wakeup | Invoke | None = None
+        wakeup: Wakeup | None = None
         result: object = None
         try:
             while True:
@@ -92,35 +89,34 @@ class ThreadDriver(Driver):
                     if wire:
                         wire.give_back()
                         wire = None
-                    if isinstance(awaited, Wakeup) and (awaited.is_set or now() >= awaited.deadline):
-                        awaited.is_set, awaited.waiter, result, awaited = False, None, awaited.result, None
-                    if awaited is None:
+                    if wakeup and (wakeup.is_set or now() >= wakeup.deadline):
+                        result, wakeup.is_set, wakeup.waiter, wakeup = wakeup.result, False, None, None
+                    if not wakeup:
                         try:
                             awaited = steps.send(result)
                         except StopIteration as end:
                             value: T = end.value
                             return value
-                    if isinstance(awaited, Wakeup):
-                        if awaited.is_set:
+                        wakeup = None if type(awaited) is Invoke else awaited
+                    if wakeup:
+                        if wakeup.is_set:
                             continue
-                        source, awaited.source = awaited.source, None
-                        if isinstance(source, SocketWire):
-                            wire = source  # first, so that an interruption inside `borrow` is seen to
-                            wire = source if source.borrow() else None
-                        if not wire:
-                            gate = threading.Lock()
+                        # Named first, so that an interruption inside `borrow` is seen to.
+                        wire, wakeup.source = wakeup.source, None  # type: ignore[assignment]
+                        if not (wire and wire.borrow()):
+                            wire, gate = None, threading.Lock()
                             gate.acquire()
-                            awaited.waiter = gate.release
-                if isinstance(awaited, Invoke):
-                    result, awaited = _invoke(awaited.function), None
+                            wakeup.waiter = gate.release
+                if type(awaited) is Invoke:
+                    result = _invoke(awaited.function)
                 elif wire:
                     wire.use(awaited.deadline)
                 else:
                     gate.acquire(timeout=max(0, min(awaited.deadline - now(), LONGEST_SLEEP)))
         except BaseException:
             with mutex:
-                if isinstance(awaited, Wakeup):
-                    awaited.waiter = None
+                if wakeup:
+                    wakeup.waiter = None
                 steps.close()
                 if wire:
                     wire.interrupted()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
-from ..transport.endpoints import Endpoint, Target
+from ..transport import Endpoint, Target
 
 _ESCAPE_HINT = "percent-encode any of / ? # @ [ ] in the password"
 Parse = Callable[[str], Endpoint | None]  # redis-py's reading of one server's URL; None if it refuses it

@@ -5,12 +5,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..errors import LockError, LockLost, LockTimeout, LockUnavailable
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Steps, backoff
-from ..transport.client import Transport
-from ..transport.failures import SILENT, Failure
-from ..transport.requests import REPLY_TIMEOUT, Request
+from ..runtime import Steps, backoff, log, now
+from ..transport import REPLY_TIMEOUT, SILENT, Failure, Request, Transport
 from . import protocol, records, scripts
 from .keys import LockKeys
 from .options import Options
@@ -36,7 +32,7 @@ def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], t
     except LockUnavailable:
         session.counts.unavailable += 1
         raise
-    if isinstance(refusal, Incompatible):
+    if type(refusal) is Incompatible:
         raise _incompatible(keys, lease.options, refusal)
     if refusal:
         session.counts.timed_out += 1
@@ -67,8 +63,11 @@ def wait_in_line(
     while True:
         shard = transport.shard(keys.slot)
         address, waiting, beat = shard.listen() if shard else None, asked_at < deadline, beat + 1
-        request = ask(keys, claim.owner, options, protocol.heartbeat(beat, address) if waiting else b"")
-        reply = yield from transport.request(request, min(deadline, asked_at + options.outage))
+        request = ask(
+            keys, claim.owner, options, b"%d %b" % (beat, address or protocol.POLL) if waiting else b""
+        )
+        gives_up_at = asked_at + options.outage
+        reply = yield from transport.request(request, deadline if deadline < gives_up_at else gives_up_at)
         if not address and type(reply) is not Failure and (shard := transport.shard(keys.slot)):
             shard.listen()
         if type(reply) is Granted and session.accept(claim, reply):
@@ -95,7 +94,7 @@ def wait_in_line(
             # No push will come: we have no subscription yet, or the holder is another library.
             look_in = min(look_in, backoff(polls, LONGEST_POLL))
         source = shard.expect_push(alone=len(session.claims) == 1) if shard else None
-        yield claim.news.until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
+        yield claim.news().until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
 
         # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
         pushed, shard = claim.pushed_grant(beat, asked_at), transport.shard(keys.slot)

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..runtime.clock import now
-from ..runtime.steps import Steps
-from ..transport.client import Transport
-from ..transport.failures import Failure
+from ..runtime import Steps, now
+from ..transport import Failure, Transport
 from . import protocol, records, scripts
 from .keys import LockKeys
 from .protocol import Page

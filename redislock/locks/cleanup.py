@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from ..runtime.clock import now
-from ..runtime.scheduler import Runtime
-from ..runtime.steps import Steps, T, Wakeup, sleep
-from ..transport.failures import Failure
+from ..runtime import Runtime, Steps, T, Wakeup, now, sleep
+from ..transport import Failure
 from .protocol import Push, Released
 from .servers import Servers
 from .state import Claim
@@ -32,22 +30,20 @@ class Cleanup:
             self.pending -= 1
 
     def release(self, claims: Sequence[Claim], until: float) -> Steps[list[Released | Failure]]:
-        self.pending += 1
-        try:
-            moment = now()
-            replies = yield from self._servers.release([claim.release(moment) for claim in claims], until)
-        finally:
-            self.pending -= 1
+        replies = yield from self.counted(
+            self._servers.release([each.release(now()) for each in claims], until)
+        )
         for claim, reply in zip(claims, replies, strict=True):
             if not isinstance(reply, Failure):
-                claim.settle()
-                for grant in reply.grants:
-                    self._deliver(grant)
-                if (
-                    claim.fence and not reply.was_held
-                ):  # an earlier reply, which nobody read, may have had grants
-                    self._rewake(claim)
+                self.released(claim, reply)
         return replies
+
+    def released(self, claim: Claim, reply: Released) -> None:
+        claim.settle()
+        for grant in reply.grants:
+            self._deliver(grant)
+        if claim.fence and not reply.was_held:  # an earlier reply, which nobody read, may have had grants
+            self._rewake(claim)
 
     def roll_back(self, claims: Sequence[Claim]) -> Steps[None]:
         """For an attempt that goes on without them. A late copy of their requests may still land."""

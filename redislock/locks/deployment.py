@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..runtime.steps import Steps
-from ..transport.client import Transport
+from ..runtime import Steps
+from ..transport import Transport
 from . import acquire, admin, protocol
 from .keys import LockKeys
 from .protocol import Busy, Incompatible
@@ -16,6 +16,7 @@ class Deployment:
     def __init__(self, session: Session, transports: list[Transport]) -> None:
         self._session, self.transports, self._transport = session, transports, transports[0]
         self.renew = self.release = self.force = self._transport.request_many
+        self.release_one = self._transport.request
         self.primaries, self.unavailable = self._transport.primaries, self._transport.unavailable
 
     def only(self, feature: str) -> Transport:

@@ -7,11 +7,8 @@ from typing import NamedTuple
 from redis import ResponseError
 
 from ..errors import LockError, LockLost, LockUnavailable
-from ..runtime.clock import now
-from ..runtime.steps import Steps
-from ..transport.client import Transport
-from ..transport.failures import Failure
-from ..transport.requests import slot_of
+from ..runtime import Steps, now
+from ..transport import Failure, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
 from .options import SHORTEST_TTL, Duration, covering, seconds

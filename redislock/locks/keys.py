@@ -3,31 +3,25 @@
 import re
 from array import array
 from binascii import crc_hqx
+from dataclasses import dataclass
 from functools import cache
 
-from ..transport.requests import SLOTS, slot_of
+from ..transport import SLOTS, slot_of
+from ..transport.resp import template
 
 LONGEST_NAME = 1024
 MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
+_KINDS = (b"queue", b"lapses", b"waiters", b"sharers")
+_KEYS = template(b"%b", b"%bfence", *(b"%b" + kind + b":%b" for kind in _KINDS))
 
 
+@dataclass(slots=True)
 class LockKeys:
-    """A lock's name and its keys, which all share one slot."""
-
-    __slots__ = ("_encoded", "_family", "_stem", "key", "name", "slot")
-
-    def __init__(self, name: str, encoded: bytes, slot: int, key: bytes, stem: bytes, family: bytes) -> None:
-        self.name, self.slot, self.key = name, slot, key
-        self._encoded, self._stem, self._family = encoded, stem, family
-
-    def companion(self, kind: bytes) -> bytes:
-        return self._stem + kind + self._encoded
-
-    def all(self) -> tuple[bytes, ...]:
-        """In the order of lua/v1/prelude.lua."""
-        stem, name = self._stem + self._family, self._encoded
-        queue, lapses, waiters = stem + b"queue:" + name, stem + b"lapses:" + name, stem + b"waiters:" + name
-        return self.key, self._stem + b"fence", queue, lapses, waiters, stem + b"sharers:" + name
+    name: str
+    slot: int
+    key: bytes
+    packed: bytes  # all six, in the order of lua/v1/prelude.lua, packed once for every request
+    more: tuple[bytes, ...] = ()  # that a cache's scripts need too
 
 
 @cache
@@ -61,11 +55,17 @@ class Keyspace:
         if "{" in prefix and not re.match(r"[^{]*\{[^}]+\}", prefix):
             raise ValueError(f"a '{{' in a prefix must open a whole hash tag, as in '{{app}}:': {prefix!r}")
 
-    def keys(self, name: str) -> LockKeys:
-        encoded = encode_name(name)
-        key = self.prefix + encoded
+    def keys(self, text: str) -> LockKeys:
+        name = encode_name(text)
+        key = self.prefix + name
         slot = slot_of(key)
-        return LockKeys(name, encoded, slot, key, self.stem(slot), b"")
+        stem = self.stem(slot)
+        size = len(stem) + len(name)
+        packed = _KEYS % (
+            len(key), key, len(stem) + 5, stem,
+            size + 6, stem, name, size + 7, stem, name, size + 8, stem, name, size + 8, stem, name,
+        )  # fmt: skip
+        return LockKeys(text, slot, key, packed)
 
     def stem(self, slot: int) -> bytes:
         """The start of every companion key, and shard channel, in a slot."""

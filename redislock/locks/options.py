@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from ..transport.requests import REPLY_TIMEOUT
+from ..transport import REPLY_TIMEOUT
 
 Duration = float | timedelta
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..transport.requests import RAW, REPLY_TIMEOUT, Kind, Request
-from ..transport.resp import Reply
+from ..runtime import T
+from ..transport import RAW, REPLY_TIMEOUT, Kind, Request
+from ..transport.resp import Reply, evalsha, pack, pack_words, template
 from . import records, scripts
 from .keys import LockKeys
 from .options import EXCLUSIVE, Options, milliseconds
 from .records import Holder, Waiter
 
 PAGE = 200  # sharers, and waiters, in one reply of inspect.lua
-SCAN_COUNT = b"1000"
 CALL_TIMEOUT = 5.0  # it cannot be sent again, so it is given longer
 
 
@@ -37,6 +37,9 @@ class Incompatible(NotGranted):
     """The name is stored in a newer format, or shared under another limit. Waiting cannot help."""
 
     holder: bytes
+
+
+Verdict = Granted | Busy | Incompatible
 
 
 class Push(NamedTuple):
@@ -70,7 +73,7 @@ def is_positive(reply: Reply) -> bool:
     return type(reply) is int and reply > 0
 
 
-def read_acquire(reply: Reply, sent_at: float, resent: bool) -> Granted | Busy | Incompatible:
+def read_acquire(reply: Reply, sent_at: float, resent: bool) -> Verdict:
     if type(reply) is int:
         return Granted(reply, sent_at)
     if reply[0] == b"busy":
@@ -144,59 +147,67 @@ _CALL = Kind(_read_outcome, scripts.CALL, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
 _INSPECT = Kind(_read_page, scripts.INSPECT)
 _SCAN: Kind[tuple[bytes, list[bytes]]] = Kind(lambda reply, _at, _resent: (reply[0], reply[1]))
+_WORD = template(b"%b")
+_ACQUIRING = evalsha(scripts.ACQUIRE.sha, 6, 4) + b"%b" + _WORD * 4
+_RELEASING = evalsha(scripts.RELEASE.sha, 6, 2) + b"%b" + _WORD * 2
+_EXTENDING = evalsha(scripts.EXTEND.sha, 1, 2) + _WORD * 3
+POLL = b"POLL "  # the address of a waiter that no push can reach
 
 
-def heartbeat(beat: int, address: bytes | None) -> bytes:
-    """What makes `acquire` wait in the queue, and tells a releaser how to reach us."""
-    return b"%d %b" % (beat, address or b"POLL ")
+def run(kind: Kind[T], keys: LockKeys, *arguments: bytes, timeout: float = REPLY_TIMEOUT) -> Request[T]:
+    """A request that runs a script on all of a lock's keys."""
+    assert kind.script
+    start = evalsha(kind.script.sha, 6 + len(keys.more), len(arguments))
+    return Request(kind, keys.slot, start + keys.packed + pack_words(keys.more + arguments), timeout)
 
 
-def acquire(
-    keys: LockKeys, owner: bytes, options: Options, heartbeat: bytes = b""
-) -> Request[Granted | Busy | Incompatible]:
-    arguments = owner, options.mode, options.ttl_ms, heartbeat
-    return _ACQUIRE.run(keys.slot, keys.all(), arguments, options.reply_timeout)
+def acquire(keys: LockKeys, owner: bytes, options: Options, beat: bytes = b"") -> Request[Verdict]:
+    """With `beat`, which is "<number> <address>", it waits in the queue. Without, it tries once."""
+    mode, ttl = options.mode, options.ttl_ms
+    payload = _ACQUIRING % (keys.packed, len(owner), owner, len(mode), mode, len(ttl), ttl, len(beat), beat)
+    return Request(_ACQUIRE, keys.slot, payload, options.reply_timeout)
 
 
-def extend(keys: LockKeys, owner: bytes, mode: bytes, ttl_ms: bytes, reply_timeout: float) -> Request[bool]:
+def extend(keys: LockKeys, owner: bytes, mode: bytes, ttl: bytes, timeout: float) -> Request[bool]:
     """Its reply says whether the owner still holds."""
-    declared = (keys.key,) if mode == EXCLUSIVE else keys.all()
-    return _EXTEND.run(keys.slot, declared, (owner, ttl_ms), reply_timeout)
+    if mode != EXCLUSIVE:
+        return run(_EXTEND, keys, owner, ttl, timeout=timeout)
+    payload = _EXTENDING % (len(keys.key), keys.key, len(owner), owner, len(ttl), ttl)
+    return Request(_EXTEND, keys.slot, payload, timeout)
 
 
-def release(
-    keys: LockKeys,
-    owner: bytes,
-    rest: float = 0,
-    reply_timeout: float = REPLY_TIMEOUT,
-    contended: bool = False,
-) -> Request[Released]:
-    arguments = owner, milliseconds(rest) if rest > 0 else b"0"
-    return (_HAND_OVER if contended else _RELEASE).run(keys.slot, keys.all(), arguments, reply_timeout)
+def release(keys: LockKeys, owner: bytes, rest: float, timeout: float, contended: bool) -> Request[Released]:
+    rest_ms = milliseconds(rest) if rest > 0 else b"0"
+    payload = _RELEASING % (keys.packed, len(owner), owner, len(rest_ms), rest_ms)
+    return Request(_HAND_OVER if contended else _RELEASE, keys.slot, payload, timeout)
 
 
 def transfer(
     keys: LockKeys, owner: bytes, heir: bytes, ttl: float, timeout: float
 ) -> Request[Granted | None]:
-    return _TRANSFER.run(keys.slot, keys.all(), (owner, heir, milliseconds(ttl)), timeout)
+    return run(_TRANSFER, keys, owner, heir, milliseconds(ttl), timeout=timeout)
 
 
 def call(keys: LockKeys, owner: bytes, command: list[bytes], its_keys: list[bytes]) -> Request[Outcome]:
-    return _CALL.run(keys.slot, (*keys.all(), *its_keys), (owner, *command), CALL_TIMEOUT)
+    return run(
+        _CALL, replace(keys, more=(*its_keys,)) if its_keys else keys, owner, *command, timeout=CALL_TIMEOUT
+    )
 
 
 def keys_of_command(slot: int, command: list[bytes]) -> Request[list[bytes]]:
-    return Request(RAW, slot, (b"COMMAND", b"GETKEYS", *command))
+    return Request(RAW, slot, pack((b"COMMAND", b"GETKEYS", *command)))
 
 
 def force_release(keys: LockKeys, owner: bytes, fence: int, channel: bytes) -> Request[bool]:
-    return _FORCE_RELEASE.run(keys.slot, keys.all(), (owner, b"%d" % fence, channel))
+    return run(_FORCE_RELEASE, keys, owner, b"%d" % fence, channel)
 
 
 def inspect(keys: LockKeys, after: tuple[int, int] = (0, 0)) -> Request[Page | None]:
-    return _INSPECT.run(keys.slot, keys.all(), (b"%d" % PAGE, b"%d" % after[0], b"%d" % after[1]))
+    return run(_INSPECT, keys, b"%d" % PAGE, b"%d" % after[0], b"%d" % after[1])
 
 
 def scan(slot: int, cursor: bytes, glob: bytes) -> Request[tuple[bytes, list[bytes]]]:
     """Its reply is the next cursor, and some keys."""
-    return Request(_SCAN, slot, (b"SCAN", cursor, b"MATCH", glob, b"COUNT", SCAN_COUNT, b"TYPE", b"string"))
+    return Request(
+        _SCAN, slot, pack((b"SCAN", cursor, b"MATCH", glob, b"COUNT", b"1000", b"TYPE", b"string"))
+    )

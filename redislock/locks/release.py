@@ -3,42 +3,54 @@
 import logging
 
 from ..errors import LockLost
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Steps
-from ..transport.failures import Failure
+from ..runtime import Steps, log, now
+from ..transport import Failure
 from . import scripts
-from .protocol import RELEASED
+from .protocol import RELEASED, Released
 from .session import Session
-from .state import GONE, LeaseState
+from .state import GONE, Claim, LeaseState
 
 
 def release(session: Session, lease: LeaseState) -> Steps[None]:
     """Raises LockLost if the lease did not last until now. If it raises, the caller abandons the lease."""
     if lease.ended:
         return
-    if lease.is_lost(now()):
+    moment = now()
+    if lease.is_lost(moment):
         raise LockLost(lease.loss)
-    claims = lease.end()
+    claims, cleanup = lease.end(), session.cleanup
     session.counts.released += 1
     if log.isEnabledFor(logging.DEBUG):
         log.debug("releasing %s", lease)
-    replies = yield from session.cleanup.release(claims, 0)
-    if replies != [RELEASED]:
-        failure = None
-        for claim, reply in zip(claims, replies, strict=True):
-            if isinstance(reply, Failure):
-                failure = session.servers.unavailable(
-                    f"release lock {claim.keys.name!r}", reply, scripts.RELEASE
-                )
-            elif reply.was_held is False and now() < claim.deadline:  # a later "not yours" proves nothing
-                lease.lose(claim, GONE)
-        if failure:
-            log.warning("%s. The lock will be released when Redis is back, or expire", failure)
-            session.cleanup.undo([claim for claim in claims if not claim.settled])
+    if len(claims) == 1:  # the usual case, without the lists and layers of the other
+        cleanup.pending += 1
+        try:
+            reply = yield from session.servers.release_one(claims[0].release(moment), 0)
+        finally:
+            cleanup.pending -= 1
+        if type(reply) is Released:
+            cleanup.released(claims[0], reply)
+        if reply is not RELEASED:
+            _conclude(session, lease, claims, [reply])
+    elif claims:
+        _conclude(session, lease, claims, (yield from cleanup.release(claims, 0)))
     lease.finish()
     if lease.loss:
         raise LockLost(lease.loss)
+
+
+def _conclude(
+    session: Session, lease: LeaseState, claims: list[Claim], replies: list[Released | Failure]
+) -> None:
+    error = None
+    for claim, reply in zip(claims, replies, strict=True):
+        if isinstance(reply, Failure):
+            error = session.servers.unavailable(f"release lock {claim.keys.name!r}", reply, scripts.RELEASE)
+        elif reply.was_held is False and now() < claim.deadline:  # a later "not yours" proves nothing
+            lease.lose(claim, GONE)
+    if error:
+        log.warning("%s. The lock will be released when Redis is back, or expire", error)
+        session.cleanup.undo([claim for claim in claims if not claim.settled])
 
 
 def abandon(session: Session, lease: LeaseState, unused: bool) -> Steps[None]:

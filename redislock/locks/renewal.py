@@ -7,11 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ..runtime.clock import now
-from ..runtime.scheduler import Runtime, log
-from ..runtime.steps import Steps
-from ..transport.failures import Failure
-from ..transport.requests import Request
+from ..runtime import Runtime, Steps, log, now
+from ..transport import Failure, Request
 from .servers import Counts, Servers
 
 BATCH = 500
@@ -36,7 +33,7 @@ class Watchdog:
 
     def watch(self, item: Renewable, moment: float) -> None:
         if times := item.schedule(moment):
-            self._set_alarm(item, min(times))
+            self._set_alarm(item, times[0] if times[0] < times[1] else times[1])
 
     def forget(self, item: Renewable) -> None:
         if alarm := self._alarm_of.pop(item, None):

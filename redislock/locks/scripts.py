@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..transport.requests import Script
+from ..transport import Script
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries lua/ inside the package; a checkout keeps it beside.

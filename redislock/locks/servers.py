@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..errors import LockUnavailable
-from ..runtime.steps import Steps
-from ..transport.client import Transport
-from ..transport.failures import Failure
-from ..transport.requests import Request, Script
+from ..runtime import Steps
+from ..transport import Failure, Request, Script, Transport
 from .keys import LockKeys
 from .protocol import Busy, Incompatible, Released
 from .records import Reading
@@ -39,6 +37,7 @@ class Servers(Protocol):
     def release(
         self, requests: Sequence[Request[Released]], until: float
     ) -> Steps[list[Released | Failure]]: ...
+    def release_one(self, request: Request[Released], until: float) -> Steps[Released | Failure]: ...
     def force(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]: ...
     def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]: ...
     def primaries(self) -> Steps[list[tuple[Transport, int]]]:

@@ -10,12 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..errors import LockUnavailable
-from ..runtime.clock import now
-from ..runtime.scheduler import Runtime
-from ..runtime.steps import Steps
-from ..transport.client import Transport
-from ..transport.endpoints import Network, Target
-from ..transport.site import Site
+from ..runtime import Runtime, Steps, now
+from ..transport import REPLY_TIMEOUT, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
 from .keys import Keyspace, LockKeys
@@ -84,7 +80,7 @@ class Session:
         if not claim.accept(grant, moment):
             return False
         self.watchdog.watch(claim, moment)
-        if claim.news.is_set:  # a push may have been missed while the reply was on its way
+        if claim.has_news:  # a push may have been missed while the reply was on its way
             self.watchdog.renew([claim])
         return True
 
@@ -108,7 +104,9 @@ class Session:
         if claim is None:
             unwanted = push.kind == b"grant" and not self.closed and push.owner not in self.detaching
             if unwanted and (keys := self.keyspace.keys_of(push.key)):
-                self.servers.transports[0].send(protocol.release(keys, push.owner), self._hear_grants)
+                self.servers.transports[0].send(
+                    protocol.release(keys, push.owner, 0, REPLY_TIMEOUT, False), self._hear_grants
+                )
         elif claim.state == WAITING:
             claim.hear(push)
         elif push.kind == b"lost" and len(self.servers.transports) > 1:
@@ -125,7 +123,7 @@ class Session:
         self.watchdog.renew([claim for claim in claims if claim.state == HELD])
         for claim in claims:
             if claim.state == WAITING:
-                claim.news.set()
+                claim.wake()
 
     def _rewake(self, released: Claim) -> None:
         """Has those who wait for that name look again. One pass serves any number of names."""
@@ -134,7 +132,7 @@ class Session:
             keys, self._to_rewake = self._to_rewake, set()
             for claim in list(self.claims.values()):
                 if claim.state == WAITING and claim.keys.key in keys:
-                    claim.news.set()
+                    claim.wake()
 
         if not self._to_rewake:
             self.runtime.call_at(now(), wake)
@@ -169,7 +167,7 @@ class Session:
             claim.end()
         self.cleanup.undo(waiting)
         for claim in waiting:
-            claim.news.set()
+            claim.wake()
 
     def disown(self) -> None:
         """In a forked child, where no other thread exists."""

@@ -19,9 +19,8 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from ..runtime.steps import Wakeup
-from ..transport.failures import Failure
-from ..transport.requests import Request
+from ..runtime import Wakeup
+from ..transport import Failure, Request
 from . import protocol
 from .keys import LockKeys
 from .options import Options, covering, milliseconds, usable
@@ -33,8 +32,9 @@ GONE = "its key is gone from Redis (forced, deleted, evicted, or lost in a resta
 
 class Claim:
     __slots__ = (
-        "_hold_ends", "_on_end", "_pushed", "_renew_at", "_renews", "_rests_until", "deadline", "fence",
-        "keys", "leases", "mode", "news", "options", "owner", "revoked", "settled", "state", "waited",
+        "_hold_ends", "_on_end", "_pushed", "_renew_at", "_renews", "_rests_until", "_wakeup", "deadline",
+        "fence", "has_news", "keys", "leases", "mode", "options", "owner", "revoked", "settled",
+        "state", "waited",
     )  # fmt: skip
 
     def __init__(
@@ -48,7 +48,8 @@ class Claim:
         self._renews, self._hold_ends, self._rests_until = True, math.inf, 0.0  # renew, max_hold, min_hold
         self.waited = False
         self.settled = False  # Redis is known to have no trace of it
-        self.news = Wakeup()  # set when whoever is acquiring it should look again
+        self.has_news = False  # whoever is acquiring it should look again
+        self._wakeup: Wakeup | None = None
         self._pushed: Push | None = None
         self.revoked = 0  # the fence of a grant that was forced away before we had read it
 
@@ -63,11 +64,21 @@ class Claim:
             self._pushed = push
         elif push.kind == b"lost":
             self.revoked = max(self.revoked, push.fence)
-        self.news.set()
+        self.wake()
+
+    def wake(self) -> None:
+        self.has_news = True
+        if self._wakeup:
+            self._wakeup.set()
+
+    def news(self) -> Wakeup:
+        self._wakeup = Wakeup()
+        self._wakeup.is_set = self.has_news
+        return self._wakeup
 
     def pushed_grant(self, beat: int, asked_at: float) -> Granted | None:
         """A pushed grant lasts from the heartbeat that it answers, so one for an older beat is of no use."""
-        push, self._pushed = self._pushed, None
+        push, self._pushed, self._wakeup, self.has_news = self._pushed, None, None, False
         return Granted(push.fence, asked_at) if push and push.beat == beat else None
 
     def accept(self, grant: Granted, now: float) -> bool:
@@ -100,7 +111,8 @@ class Claim:
     # The three methods that renewal sees.
 
     def schedule(self, now: float) -> tuple[float, float] | None:
-        self.expire(now)
+        if now >= self.deadline:
+            self.expire(now)
         return (self._renew_at, self.deadline) if self.state == HELD else None
 
     def renewal(self, now: float, ttl: float | None = None) -> tuple[Request[bool], float]:
@@ -195,15 +207,14 @@ class LeaseState:
         return own
 
     def is_overdue(self, now: float) -> bool:
-        if self.loss is None and not self.ended:
-            for claim in self.claims:
-                if now >= claim.deadline:
-                    return True
+        for claim in self.claims:
+            if now >= claim.deadline:
+                return self.loss is None and not self.ended
         return False
 
     def is_lost(self, now: float) -> bool:
         """Once true, it stays true."""
-        if self.loss is None and not self.ended:
+        if self.is_overdue(now):
             for claim in self.claims:
                 claim.expire(now)
         return self.loss is not None

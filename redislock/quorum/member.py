@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 
 from ..locks.protocol import Released
-from ..runtime.clock import now
-from ..runtime.steps import Steps, sleep
-from ..transport.client import Transport
-from ..transport.failures import Failure
-from ..transport.requests import Request
+from ..runtime import Steps, now, sleep
+from ..transport import Failure, Request, Transport
 
 # Past either limit, a grant is left to expire.
 MOST_MISSED = 1000

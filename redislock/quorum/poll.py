@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from ..errors import LockUnavailable
 from ..locks.protocol import Released
 from ..locks.session import Session
-from ..runtime.clock import now
-from ..runtime.steps import Steps, T, Wakeup
-from ..transport.client import Transport
-from ..transport.failures import DOWN, REFUSED, Failure
-from ..transport.requests import RAW, Request
+from ..runtime import Steps, T, Wakeup, now
+from ..transport import DOWN, RAW, REFUSED, Failure, Request, Transport
+from ..transport.resp import pack
 from .member import Member
 
 STRAGGLERS = 0.05  # how long a split majority waits for the rest
@@ -75,7 +73,7 @@ class Electorate:
 
     def _identify(self, member: Member) -> Steps[Failure | None]:
         """Two addresses of one server would give it two votes."""
-        reply = yield from member.transport.request(Request(RAW, 0, (b"INFO", b"server")), 0)
+        reply = yield from member.transport.request(Request(RAW, 0, pack((b"INFO", b"server"))), 0)
         if isinstance(reply, Failure):
             if not reply.unsupported:
                 return reply

@@ -8,18 +8,13 @@ from ..errors import LockError, LockUnavailable
 from ..locks import admin, protocol, scripts
 from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up
 from ..locks.keys import LockKeys
-from ..locks.protocol import Busy, Granted, Incompatible, Released
+from ..locks.protocol import Busy, Granted, Incompatible, Released, Verdict
 from ..locks.records import Holder, LockInfo, Reading
 from ..locks.session import Session
 from ..locks.state import ENDED, Claim, LeaseState
-from ..runtime.clock import now
-from ..runtime.steps import Steps, T, backoff, sleep
-from ..transport.client import Transport, unavailable
-from ..transport.failures import DOWN, Failure
-from ..transport.requests import Request, Script
+from ..runtime import Steps, T, backoff, now, sleep
+from ..transport import DOWN, Failure, Request, Script, Transport, unavailable
 from .poll import Electorate
-
-Vote = Granted | Busy | Incompatible
 
 
 def unsupported(feature: str) -> LockError:
@@ -58,10 +53,10 @@ class Quorum:
             attempts += 1
             yield sleep(min(backoff(attempts, LONGEST_POLL / 4), deadline - now()))
 
-    def _vote(self, claim: Claim) -> Steps[list[Vote] | Failure]:
+    def _vote(self, claim: Claim) -> Steps[list[Verdict] | Failure]:
         request = protocol.acquire(claim.keys, claim.owner, claim.options)
 
-        def ask(node: Transport) -> Steps[Vote | Failure]:
+        def ask(node: Transport) -> Steps[Verdict | Failure]:
             vote = yield from node.request(request, 0)
             if (
                 type(vote) is Granted and claim.state == ENDED
@@ -71,7 +66,7 @@ class Quorum:
                 shard.listen()
             return vote
 
-        def decided(votes: list[Vote]) -> bool:
+        def decided(votes: list[Verdict]) -> bool:
             return _grants(votes) >= self.nodes.majority or len(votes) - _grants(votes) > self.nodes.spare
 
         return self.nodes.poll(ask, decided)
@@ -89,6 +84,9 @@ class Quorum:
 
         # A split release has done what it can.
         return self._put_to_vote(requests, until, lambda votes: Released(majority(votes)), majority, requests)
+
+    def release_one(self, request: Request[Released], until: float) -> Steps[Released | Failure]:
+        return (yield from self.release([request], until))[0]
 
     def force(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]:
         return self._put_to_vote(requests, until, any, self._majority)
@@ -155,5 +153,5 @@ class Quorum:
         return unavailable(f"{doing} on the quorum of {nodes}", failure, script)
 
 
-def _grants(votes: list[Vote]) -> int:
+def _grants(votes: list[Verdict]) -> int:
     return sum(type(vote) is Granted for vote in votes)

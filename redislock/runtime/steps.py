@@ -8,7 +8,7 @@ step under `Runtime.mutex`, so an operation reads as if there were one thread: o
 import math
 import random
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, final
 
 from .clock import now
 
@@ -45,6 +45,7 @@ class Wakeup:
             waiter()
 
 
+@final
 class Invoke(NamedTuple):
     """Calls a user's function outside the mutex. The result is a pair: its value, and its exception."""
 

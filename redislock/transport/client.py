@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakSet
 
 from ..errors import LockUnavailable
-from ..runtime.clock import now
-from ..runtime.steps import Steps, T, backoff, sleep
+from ..runtime import Steps, T, backoff, now, sleep
 from .connection import Exchange
 from .failures import ADVICE, AGAIN, CLOSED, DOWN, Failure
 from .node import Node, Shard

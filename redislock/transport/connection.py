@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from ..runtime.clock import now
-from ..runtime.scheduler import Timer
-from ..runtime.steps import Wakeup
+from ..runtime import Timer, Wakeup, now
 from .endpoints import Endpoint, Wire
 from .failures import SILENT, Failure
 from .replicas import FAILING_OVER, LONGEST_WAIT, Check, Replicas

@@ -1,7 +1,7 @@
 """The ways in which a request fails. A failure is a value, and becomes an exception only when we give up."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 # Our own codes. Redis's are in capitals.
 DOWN = "down"  # the connection failed
@@ -23,6 +23,7 @@ ADVICE = {
 }
 
 
+@final
 class Failure(NamedTuple):
     """An error reply, or the lack of a reply."""
 

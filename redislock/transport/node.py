@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import Protocol
 
-from ..runtime.clock import now
-from ..runtime.scheduler import log
-from ..runtime.steps import Source, Steps, sleep
+from ..runtime import Source, Steps, log, now, sleep
 from .connection import Connection, Exchange
 from .endpoints import Endpoint
 from .failures import AGAIN, DOWN, Failure
@@ -66,7 +64,8 @@ class Node:
         self._confirming = False
 
     def send(self, exchange: Exchange) -> Exchange:
-        pool = self._waiting if exchange.kind.needs_replicas and self.replicas.waits else self._plain
+        waits = self.replicas.may_wait and exchange.kind.needs_replicas and now() >= self.replicas.check_at
+        pool = self._waiting if waits else self._plain
         connection = pool[0]
         if connection.in_flight and self._round_trip >= FAR and self._batches >= ENOUGH_BATCHES:
             # A connection with one batch in flight at a time would make this wait a round trip for its turn.

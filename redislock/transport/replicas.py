@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..runtime.clock import now
+from ..runtime import now
 from .failures import AGAIN, REFUSED, UNREPLICATED, Failure
 from .resp import Reply, pack
 from .site import Site
@@ -45,12 +45,9 @@ class Replicas:
     def _plan(self) -> None:
         counts = self._wanted is None and self._has_wait
         self.demand = (self.known + 1) // 2 if counts else self._wanted or 0
+        # A WAIT gets a write acknowledged, or counts the replicas where INFO is refused.
+        self.may_wait = self.demand > 0 or not self.has_info
         self.check_at = 0.0 if self.demand else self._next_look if counts else math.inf
-
-    @property
-    def waits(self) -> bool:
-        """Whether the next write needs a WAIT: to be acknowledged, or to count replicas without INFO."""
-        return self.demand > 0 or (not self.has_info and now() >= self.check_at)
 
     def expect(self, replicas: int) -> None:
         self.known = max(self.known, replicas)
@@ -89,7 +86,7 @@ class Replicas:
             if self.missing:
                 self._on_missing()
 
-        if not check.waits and self.waits:
+        if not check.waits and self.may_wait and now() >= self.check_at:
             return Failure(AGAIN, "its replicas have not been asked")
         if acknowledged < self.demand:
             return Failure(UNREPLICATED, f"{acknowledged} of {self.demand} replicas acknowledged")
@@ -113,4 +110,5 @@ class Replicas:
             return failure
         self._site.log_once("INFO", failure, "replicas are counted with WAIT")
         self.has_info = False
+        self._plan()
         return Failure(AGAIN, failure.message)

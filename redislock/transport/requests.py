@@ -7,15 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final, Generic
 
-from ..runtime.steps import T
-from .resp import Reply, pack
+from ..runtime import T
+from .resp import Reply
 
 SLOTS = 16384
+_BRACE = ord("{")  # a search for a number is five times as fast as one for b"{"
 REPLY_TIMEOUT = 1.0  # the longest that a connection may owe a reply
 
 
 def slot_of(key: bytes) -> int:
-    if b"{" in key:
+    if _BRACE in key:
         tag, closed, _ = key.partition(b"{")[2].partition(b"}")
         if tag and closed:
             key = tag
@@ -47,27 +48,17 @@ class Kind(Generic[T]):
     once: bool = False  # it must never run twice
     answer_last: bool = False  # whoever its script pushes to should hear before we do
 
-    def run(
-        self, slot: int, keys: tuple[bytes, ...], arguments: tuple[bytes, ...], timeout: float = REPLY_TIMEOUT
-    ) -> "Request[T]":
-        """A request that runs this kind's script."""
-        assert self.script
-        words = (b"EVALSHA", self.script.sha, b"%d" % len(keys), *keys, *arguments)
-        return Request(self, slot, words, timeout)
-
 
 class Request(Generic[T]):
-    """One command. It never changes, so it can be sent again, or to several servers."""
+    """One packed command. It never changes, so it can be sent again, or to several servers."""
 
     __slots__ = ("kind", "payload", "reply_timeout", "slot")
 
-    def __init__(
-        self, kind: Kind[T], slot: int, words: tuple[bytes, ...], reply_timeout: float = REPLY_TIMEOUT
-    ) -> None:
+    def __init__(self, kind: Kind[T], slot: int, payload: bytes, timeout: float = REPLY_TIMEOUT) -> None:
         self.kind: Final = kind
         self.slot: Final = slot
-        self.payload: Final = pack(words)
-        self.reply_timeout: Final = reply_timeout
+        self.payload: Final = payload
+        self.reply_timeout: Final = timeout
 
 
 RAW: Kind[Reply] = Kind(lambda reply, _sent_at, _resent: reply)

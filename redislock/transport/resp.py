@@ -1,6 +1,7 @@
 """Redis's wire format. Every command is packed here, and every reply parsed."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, cast
 
 from hiredis import Reader, pack_command
@@ -21,10 +22,28 @@ def encode(word: Word) -> bytes:
     return word.encode() if isinstance(word, str) else word
 
 
+def pack_words(words: tuple[bytes, ...]) -> bytes:
+    """A part of a command."""
+    return pack(words).partition(b"\n")[2]
+
+
+def template(*words: bytes) -> bytes:
+    """A part of a command, to fill in with `%`: for each word its length, then its own fields.
+
+    That is three times as fast as `pack`, so the commands that every lock sends are made this way.
+    """
+    return b"".join(b"$%d\r\n" + word + b"\r\n" for word in words)
+
+
+@lru_cache(64)
+def evalsha(sha: bytes, keys: int, arguments: int) -> bytes:
+    """The start of a command, which that many keys and arguments must follow."""
+    return b"*%d\r\n%b" % (3 + keys + arguments, pack_words((b"EVALSHA", sha, b"%d" % keys)))
+
+
 def with_source(payload: bytes, sha: bytes, source: bytes) -> bytes:
     """The same command with EVAL for EVALSHA, which also loads the script."""
-    by_hash, by_source = (pack(words).partition(b"\n")[2] for words in ((b"EVALSHA", sha), (b"EVAL", source)))
-    return payload.replace(by_hash, by_source, 1)
+    return payload.replace(pack_words((b"EVALSHA", sha)), pack_words((b"EVAL", source)), 1)
 
 
 class Parser:

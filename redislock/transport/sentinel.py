@@ -5,7 +5,7 @@ We ask the Sentinels ourselves: redis-py takes the first answer, even in the mid
 
 from typing import NamedTuple
 
-from ..runtime.steps import Steps
+from ..runtime import Steps
 from .connection import Exchange
 from .failures import CLOSED, DOWN, Failure
 from .node import Node

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakSet
 
-from ..runtime.scheduler import Runtime, log
+from ..runtime import Runtime, log
 from .endpoints import Network, Target
 from .failures import Failure
 

@@ -6,9 +6,7 @@ Pushes only make things quick. Whenever one may have been missed, the owner is t
 from collections.abc import Sequence
 from typing import Protocol
 
-from ..runtime.clock import now
-from ..runtime.scheduler import Timer
-from ..runtime.steps import Steps
+from ..runtime import Steps, Timer, now
 from .endpoints import Endpoint, Wire
 from .failures import Failure
 from .resp import Reply, pack

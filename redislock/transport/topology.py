@@ -3,8 +3,7 @@
 import random
 from collections.abc import Iterable
 
-from ..runtime.clock import now
-from ..runtime.steps import Steps, Wakeup, sleep
+from ..runtime import Steps, Wakeup, now, sleep
 from .endpoints import Endpoint
 from .failures import CLOSED, DOWN, Failure
 from .node import Node

@@ -3,6 +3,7 @@
 import math
 import traceback
 
+import hiredis
 import pytest
 import redis
 import redis.asyncio
@@ -132,7 +133,9 @@ async def test_odd_names_work_and_stay_distinct(world, client, other, db):
 @given(st.sampled_from(["", "lock:", "{app}:", "a}"]), st.text("ab{}\n é", min_size=1, max_size=8))
 def test_all_keys_of_a_name_share_its_slot_and_the_prefix(prefix, name):
     lock = Keyspace(prefix).keys(name)
-    keys = lock.all()
+    reader = hiredis.Reader()
+    reader.feed(b"*6\r\n" + lock.packed)
+    keys = reader.gets()
     assert len(set(keys)) == 6
     assert {key_slot(key) for key in keys} == {lock.slot}
     assert all(key.startswith(prefix.encode()) for key in keys)

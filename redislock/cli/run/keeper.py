@@ -8,7 +8,7 @@ import signal
 import struct
 from typing import Self
 
-from ...runtime.clock import now
+from ...runtime import now
 
 LONGEST_SLEEP = 0.25  # a timed wait does not count the time that the machine is suspended
 _ORDER = struct.Struct("qd")  # a process group (0 for none), and when to kill it

@@ -6,7 +6,7 @@ import signal
 
 from ...api.lease import Lease
 from ...errors import LockError, LockLost
-from ...runtime.clock import now
+from ...runtime import now
 from .inbox import FORWARDED, STOPS, WANTS_TERMINAL, Inbox
 from .job import Job
 from .keeper import LONGEST_SLEEP

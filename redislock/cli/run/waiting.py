@@ -10,7 +10,7 @@ from rich.cells import set_cell_size
 
 from ...api.client import Client
 from ...errors import LockError
-from ...runtime.clock import now
+from ...runtime import now
 from .. import views
 from ..text import printable, span
 from .terminal import Terminal
