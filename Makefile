@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: test demo lint bench chaos matrix server
+.PHONY: test compat demo lint bench chaos matrix server
 
 test: .venv/dev server
 	$(BIN)/pytest -n 4 $(ARGS)
+
+compat: .tools/released/installed .venv/dev server
+	$(BIN)/pytest -n 4 tests/compat $(ARGS)
 
 demo: .venv/base
 	$(BIN)/redislock demo
@@ -27,6 +30,9 @@ matrix:
 
 server:
 	@sh scripts/install-server.sh
+
+.tools/released/installed: scripts/install-released.sh
+	PYTHON=$(PYTHON) sh scripts/install-released.sh
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
