@@ -1,10 +1,13 @@
 """Short chaos runs, and proof that their checker can fail."""
 
+from dataclasses import replace
+
 import pytest
 
 from .chaos import checker
-from .chaos.history import BROKEN, CACHE_READ, CACHE_WRITE, ENDED, Entry, History, Writer
+from .chaos.history import BROKEN, CACHE_READ, CACHE_WRITE, ENDED, LAPSED, Entry, History, Writer
 from .chaos.run import Plan, run
+from .chaos.workload import KEPT
 
 THINK = 0.005  # leaves the processor to the other tests
 
@@ -19,6 +22,8 @@ THINK = 0.005  # leaves the processor to the other tests
         ("sentinel", "failover_by_crash failover_by_command"),
         ("cluster", "failover_by_crash migrate_slot"),
         ("quorum", "restart_minority stop_holder"),
+        pytest.param("replicated", "raise_in_handlers fork_with_hooks fork_without_hooks", id="processes"),
+        pytest.param("lone", "slow_link reach_maxclients", id="network"),
     ],
     ids=lambda value: "short" if " " in value else value,
 )
@@ -63,6 +68,7 @@ OVERLAP = [entry(1, 5, 10), entry(3, 4, 20)]
         ([entry(1, 5, 20, "reader"), entry(3, 4, 10, "reader")], "fence did not rise"),
         ([entry(1, 2, 10), entry(3, 4, 10)], "fence given twice"),
         ([entry(1, 2, 10, state=BROKEN)], "lease lost early"),
+        ([replace(entry(1, 2, 10, state=LAPSED), name=f"{KEPT}a")], "lease not kept"),
     ],
 )
 def test_each_check_of_the_history_can_fail(leases, violation):

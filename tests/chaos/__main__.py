@@ -31,7 +31,11 @@ def parse(arguments):
     options = parser.parse_args(arguments)
     if options.library == "redis-py" and options.scenario != ["lone"]:
         parser.error("--library redis-py needs --scenario lone")
-    plans = [Plan(name, only=options.fault) for name in SCENARIOS if name in options.scenario]
+    plans = [
+        Plan(name, only=options.fault, library=options.library)
+        for name in SCENARIOS
+        if name in options.scenario
+    ]
     plans = [plan for plan in plans if plan.deck]
     if not plans:
         parser.error("none of these scenarios has any of these faults")
@@ -47,7 +51,7 @@ def fails_over(plan):
 def share_out(options, plans, done):
     """Gives the next plan its part of what the outcomes so far have left to do."""
     plan, later = plans[len(done)], plans[len(done) :]
-    plan.seed, plan.library, plan.think = options.seed, options.library, options.think
+    plan.seed, plan.think = options.seed, options.think
     plan.replicas = "auto" if options.replicas is None else options.replicas
     plan.time_limit = options.time_limit - sum(each.seconds for each in done)
     plan.duration = (options.duration - sum(each.seconds for each in done)) / len(later)

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from .history import BROKEN, CACHE_READ, CACHE_WRITE
-from .workload import STYLES
+from .history import BROKEN, CACHE_READ, CACHE_WRITE, LAPSED
+from .workload import KEPT, STYLES
 
 
 @dataclass
@@ -43,6 +43,9 @@ def check_history(verdict, leases, cache_uses, excuses):
         _check_exclusion(verdict, of_name, excuses)
         _check_fences(verdict, [lease for lease in of_name if lease.fence], excuses)
     _check_promises(verdict, leases, excuses)
+    for lease in leases:
+        if lease.state == LAPSED and lease.name.startswith(KEPT):
+            verdict.fail("lease not kept", lease)
     for of_row in _by_name(cache_uses):
         _check_freshness(verdict, of_row)
 

@@ -3,6 +3,7 @@
 The sleeps here are how long a fault lasts.
 """
 
+import collections
 import contextlib
 import os
 import signal
@@ -13,8 +14,15 @@ from redislock.core import scripts
 from redislock.core.replicas import FAILOVER_PAUSE
 
 from ..support.deployments import connect
+from ..support.proxy import Gateway
+from .fleet import PROXIED, actors_of
 from .history import HOLDING, WAITING
+from .interrupted import MARK
 from .workload import LASTING, SLOW, TTL, names_of
+
+KEPT_TTL = 4.0
+SLOW_LINK_TTL = 9.0  # leaves a renewal time to fail, connect and be sent again
+STALL = 0.5
 
 
 @contextlib.contextmanager
@@ -31,6 +39,14 @@ def frozen(*processes):
 def a_while(random):
     """Either side of a ttl: a lease should outlive the one, and be lost in the other."""
     return random.choice([random.uniform(0.1, 0.5), random.uniform(1.1, 1.5)]) * TTL
+
+
+@contextlib.contextmanager
+def keeping(run, workers, ttl):
+    """Each holds a lease throughout, and the checker allows none of them to be lost."""
+    run.order(workers, "keep", ttl)
+    yield
+    run.order(workers, "let_go")
 
 
 # Workers
@@ -97,6 +113,43 @@ def force_release(run, random):
         run.expect(attempt, "a holder to force out")
 
 
+def raise_in_handlers(run, random):
+    """Afterwards nothing that the interrupted threads had may go on being renewed."""
+
+    def left():
+        held = [info for client in clients for info in client.list()]
+        labelled = [info for info in held if any(holder.label == MARK for holder in info.holders)]
+        return [*(info.name for info in labelled), *(key for key in run.leftovers() if MARK in key)]
+
+    workers = [worker for worker in run.fleet.workers if not worker.is_async]
+    run.outcome.figures["signals"] += sum(run.order(workers, "suffer_signals", 3 * TTL, random.random()))
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Client(url)) for url in run.scenario.urls()]
+        run.await_none_left(left, TTL)
+
+
+def _fork(run, random, with_hooks):
+    """A sync and an async worker fork in the midst of their work, and each child works too for a while."""
+    kinds = [[each for each in run.fleet.workers if each.is_async == kind] for kind in (False, True)]
+    parents, actors = [random.choice(workers) for workers in kinds], []
+    with keeping(run, parents, KEPT_TTL):
+        for parent in parents:
+            label = run.fleet.new_label(parent.seat)
+            actors += (paces := actors_of(label, run.paces))
+            run.order([parent], "fork", with_hooks, label, paces)
+        time.sleep(1.5 * TTL)
+        run.await_grants(actors, time.monotonic())
+        run.order(parents, "reap")
+
+
+def fork_with_hooks(run, random):
+    _fork(run, random, with_hooks=True)
+
+
+def fork_without_hooks(run, random):
+    _fork(run, random, with_hooks=False)
+
+
 # The network
 
 
@@ -146,6 +199,66 @@ def delay_call(run, random):
     worker.send_signal(signal.SIGCONT)
     time.sleep(2 * TTL)
     proxy.resume()
+
+
+@contextlib.contextmanager
+def _behind_proxies(run):
+    """Workers, and the proxies that all their traffic takes. Where there are none, two join for a while."""
+    if run.scenario.proxies:
+        yield [worker for worker in run.fleet.workers if worker.is_proxied], run.scenario.proxies
+        return
+    with contextlib.closing(Gateway(run.scenario.deployment)) as gateway:
+        for proxy in gateway.proxies.values():
+            proxy.requests = collections.deque(maxlen=0)
+        guests = [run.fleet.start(seat, [gateway.url]) for seat in PROXIED]
+        run.await_grants([actor for guest in guests for actor in guest.actors], time.monotonic())
+        ways_in = [gateway.proxies[server] for server in run.scenario.primaries()]
+        run.expect(
+            lambda: all(proxy.connections for proxy in ways_in), "traffic through each primary's proxy"
+        )
+        yield guests, gateway.proxies.values()
+        run.dismiss(guests)
+
+
+def slow_link(run, random):
+    """It lasts a whole ttl, so a lease that is still held has been renewed over it."""
+    round_trip = random.uniform(1.1, 1.3)
+    with _behind_proxies(run) as (workers, proxies), keeping(run, workers, SLOW_LINK_TTL):
+        for proxy in proxies:
+            proxy.round_trip = round_trip
+        time.sleep(SLOW_LINK_TTL)
+        for proxy in proxies:
+            proxy.round_trip = 0
+
+
+def _make_them_want_connections(servers):
+    """A stall too short for a failover, in which requests with a short ttl give up on their connections."""
+    with frozen(*servers):
+        time.sleep(STALL)
+    time.sleep(KEPT_TTL - STALL)
+
+
+def refuse_at_proxy(run, random):
+    way = random.choice(["refusing", "ignoring"])
+    with _behind_proxies(run) as (workers, proxies), keeping(run, workers, KEPT_TTL):
+        for proxy in proxies:
+            setattr(proxy, way, True)
+        _make_them_want_connections(run.scenario.primaries())
+        for proxy in proxies:
+            proxy.resume()
+
+
+def reach_maxclients(run, _random):
+    """A slot that a client gives up is gone, as when other programs are trying for one."""
+    servers = run.scenario.primaries()
+    dbs = [connect(server) for server in servers]
+    limits = [db.config_get("maxclients")["maxclients"] for db in dbs]
+    with keeping(run, run.fleet.workers, KEPT_TTL):
+        for db in dbs:
+            db.config_set("maxclients", 1)
+        _make_them_want_connections(servers)
+        for db, limit in zip(dbs, limits, strict=True):
+            db.config_set("maxclients", limit)
 
 
 def cut_connections(run, random):
@@ -248,12 +361,18 @@ def failover_by_command(run, random):
     run.await_grants(newcomer.actors, promoted)
     time.sleep(max(TTL, promoted + FAILOVER_PAUSE + 0.5 - time.monotonic()))
     run.scenario.settle()
-    leaver.wind_down()
-    run.expect(leaver.is_idle, f"{leaver.label} to finish")
-    run.fleet.kill(leaver)
+    run.dismiss([leaver])
 
 
 OF_WORKERS = (kill_holder, kill_waiter, stop_holder, stop_waiter)
 OF_LINKS = (drop_replies, delay_replies, silence_link)
 OF_ANY_SERVER = (cut_connections, flush_scripts)
+OF_REDISLOCK = (  # in every scenario; redis-py's lock promises nothing about them
+    raise_in_handlers,
+    fork_with_hooks,
+    fork_without_hooks,
+    slow_link,
+    refuse_at_proxy,
+    reach_maxclients,
+)
 FAILOVERS = (failover_by_crash, failover_by_freeze, failover_by_command)

@@ -1,7 +1,10 @@
 """The worker processes of one scenario."""
 
+import contextlib
 import itertools
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,25 +12,36 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SEATS = 4  # sync and async, each once directly and once through the proxies
 PROXIED = (2, 3)
+PROGRAM = "from tests.chaos import hooks; hooks.install(); from tests.chaos import worker; worker.main()"
+
+
+def actors_of(label, paces):
+    return {f"{label}-{pace.label}{n}": pace.label for pace in paces for n in range(pace.actors)}
 
 
 class Worker(subprocess.Popen):
     def __init__(self, label, seat, paces, orders):
         self.label, self.seat, self.folder = label, seat, Path(orders["folder"])
-        self.is_proxied = seat in PROXIED
-        self.actors = {f"{label}-{pace.label}{n}": pace.label for pace in paces for n in range(pace.actors)}
-        orders = {**orders, "label": label, "actors": self.actors, "is_async": bool(seat % 2)}
-        command = [sys.executable, "-m", "tests.chaos.worker", json.dumps(orders)]
+        self.is_proxied, self.is_async = seat in PROXIED, bool(seat % 2)
+        self.actors, self._orders_given = actors_of(label, paces), 0
+        orders = {**orders, "label": label, "actors": self.actors, "is_async": self.is_async}
+        command = [sys.executable, "-c", PROGRAM, json.dumps(orders)]
         with (self.folder / f"{label}.errors").open("wb") as errors:
             super().__init__(
                 command, cwd=ROOT, stdin=subprocess.PIPE, stderr=errors, bufsize=0, start_new_session=True
             )
 
-    def wind_down(self):
-        self.stdin.write(b"\n")
+    def order(self, *words):
+        """The name of a method of `worker.Process`, and its arguments."""
+        self._orders_given += 1
+        with contextlib.suppress(BrokenPipeError):  # whoever awaits the answer sees that it has died
+            self.stdin.write(f"{json.dumps(words)}\n".encode())
 
-    def is_idle(self):
-        return (self.folder / f"{self.label}.idle").exists()
+    def answer(self):
+        """To the last order, in a list; None until it has been carried out."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return json.loads((self.folder / f"{self.label}.{self._orders_given}.answer").read_text())
+        return None
 
 
 class Fleet:
@@ -40,15 +54,18 @@ class Fleet:
         for seat in range(SEATS):
             self.start(seat)
 
-    def start(self, seat):
-        urls = self.scenario.urls(through_proxies=seat in PROXIED)
-        label = f"{'async' if seat % 2 else 'sync'}{next(self._serial)}"
+    def new_label(self, seat):
+        return f"{'async' if seat % 2 else 'sync'}{next(self._serial)}"
+
+    def start(self, seat, urls=None):
+        label, urls = self.new_label(seat), urls or self.scenario.urls(through_proxies=seat in PROXIED)
         self.workers.append(Worker(label, seat, self.paces, {**self.orders, "urls": urls}))
         return self.workers[-1]
 
     def kill(self, worker):
         self.workers.remove(worker)
-        worker.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(worker.pid, signal.SIGKILL)  # with any child that it has forked
         worker.communicate()
 
     def complaints(self):

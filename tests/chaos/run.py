@@ -17,7 +17,7 @@ from redislock.testing import Server
 from ..support.deployments import connect, leftovers
 from . import checker
 from .database import Database
-from .faults import FAILOVERS
+from .faults import FAILOVERS, OF_REDISLOCK
 from .fleet import Fleet
 from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
@@ -47,7 +47,8 @@ class Plan:
 
     @property
     def deck(self):
-        return [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
+        deck = [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
+        return [each for each in deck if self.library == "redislock" or each not in OF_REDISLOCK]
 
     def schedule(self):
         """Each fault with its own source of chance, so that no timing can change the next one."""
@@ -154,17 +155,17 @@ class Run:
         return time.monotonic() - healed
 
     def _wind_down(self):
-        for worker in self.fleet.workers:
-            worker.wind_down()
-        self.expect(lambda: all(worker.is_idle() for worker in self.fleet.workers), "the workers to finish")
+        self.order(self.fleet.workers, "wind_down")
         self.check_call_logs()
-        longest_ttl = max(pace.ttl for pace in self.paces)
-        try:
-            self.expect(lambda: not self._leftovers(), "no keys", within=2 * longest_ttl + 5)
-        except Stuck:
-            self.verdict.fail("left behind", self._leftovers())
+        self.await_none_left(self.leftovers, max(pace.ttl for pace in self.paces))
 
-    def _leftovers(self):
+    def await_none_left(self, find, ttl):
+        try:
+            self.expect(lambda: not find(), "nothing to be left", within=2 * ttl + 5)
+        except Stuck:
+            self.verdict.fail("left behind", find())
+
+    def leftovers(self):
         """Keys other than the workload's own data."""
         keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
         return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
@@ -191,6 +192,25 @@ class Run:
             if time.monotonic() > deadline:
                 raise Stuck(f"waited {within:g} s for {what() if callable(what) else what}")
             time.sleep(0.03)
+
+    def order(self, workers, *words):
+        """Returns their answers."""
+
+        def busy():
+            for worker in workers:
+                if worker.poll() is not None:
+                    raise Stuck(f"{worker.label} ended with {worker.returncode} in {words[0]}")
+            return [worker.label for worker in workers if not worker.answer()]
+
+        for worker in workers:
+            worker.order(*words)
+        self.expect(lambda: not busy(), lambda: f"{busy()} to {words[0]}")
+        return [worker.answer()[0] for worker in workers]
+
+    def dismiss(self, workers):
+        self.order(workers, "wind_down")
+        for worker in workers:
+            self.fleet.kill(worker)
 
     def await_grants(self, actors_and_names, since):
         def starved():

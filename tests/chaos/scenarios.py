@@ -12,7 +12,7 @@ from ..support.proxy import Proxy
 from . import faults
 from .workload import BUSY, CACHED, LASTING, SLOW, STYLES
 
-COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER)
+COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER, *faults.OF_REDISLOCK)
 
 
 class Scenario(contextlib.ExitStack):

@@ -1,24 +1,36 @@
-"""One worker process. A line on its input stops its actors; the end of its input ends it.
+"""One worker process. Each line on its input is an order for its main thread; the end of its input ends it.
 
 It writes to stderr only when something is wrong.
 """
 
 import asyncio
+import collections
+import contextlib
+import faulthandler
+import itertools
 import json
 import logging
 import os
 import random
+import select
+import signal
 import sys
 import threading
+import time
 import traceback
+import warnings
 from pathlib import Path
 
-from ..support.world import World, drive
+from redislock import LockLost
+
+from ..support.world import World, drive, real
+from . import hooks
 from .cached import CacheActor, make_cache
 from .database import Database
 from .history import Writer
+from .interrupted import Interrupted
 from .redis_py import RedisPyClient
-from .workload import CACHED, PACES, Actor
+from .workload import CACHED, KEPT, LOOK_EVERY, PACES, Actor, Witness
 
 
 def make_client(world, orders):
@@ -29,53 +41,144 @@ def make_client(world, orders):
     return world.client(orders["urls"][0], replicas=orders["replicas"])
 
 
-async def keep_acting(world, actor, stopping, think):
-    while not stopping.is_set():
+class Process:
+    def __init__(self, orders):
+        self.orders, self.label, self.folder = orders, orders["label"], Path(orders["folder"])
+        self.world = World(orders["is_async"], None)
+        self.client = make_client(self.world, orders)
+        self.fenced = orders["library"] == "redislock" and len(orders["urls"]) == 1
+        self.cache = (
+            make_cache(self.world, self.client) if CACHED.label in orders["actors"].values() else None
+        )
+        self.inbox = collections.deque()
+        self.acting = self.keeping = False
+
+    def run(self, coroutine):
+        (asyncio.run if self.world.is_async else drive)(coroutine)
+
+    async def serve(self):
+        """It never returns: the client stays open, so that it would go on renewing an orphan."""
+        self._start_actors(self.orders["actors"])
+        for serial in itertools.count(1):
+            while not self.inbox:
+                await self.world.sleep(LOOK_EVERY)
+            order, *arguments = self.inbox.popleft()
+            answer = await getattr(self, order)(*arguments)
+            (self.folder / f"{self.label}.{serial}.answer").write_text(json.dumps([answer]))
+
+    def _writer(self, label):
+        return Writer(self.folder / f"{label}.history")
+
+    def _chance(self, label):
+        return random.Random(f"{self.orders['seed']} {label}")
+
+    def _start_actors(self, paces):
+        world, database, actors = self.world, Database(self.orders["database"]), []
+        for label, pace in paces.items():
+            tools = database, self._writer(label), self._chance(label)
+            if pace == CACHED.label:
+                actors.append(CacheActor(world, self.cache, *tools))
+            else:
+                actors.append(
+                    Actor(world, self.client, *tools, PACES[pace], self.orders["styles"], self.fenced)
+                )
+        self.acting = True
+        self.actors = [world.spawn(self._keep_acting(actor)) for actor in actors]
+
+    async def _keep_acting(self, actor):
+        while self.acting:
+            try:
+                await actor.step()
+            except Exception:
+                traceback.print_exc()
+                return
+            if self.orders["think"]:
+                await self.world.sleep(self.orders["think"])
+
+    def _witness(self, label, lease):
+        fences = lease.fences if self.fenced else {lease.name: 0}
+        return Witness(self._writer(label), lease, fences, "exclusive", time.monotonic())
+
+    # The orders
+
+    async def wind_down(self):
+        self.acting = False
+        for actor in self.actors:
+            await actor
+        stats = self.client.stats()
+        if stats["held"] or stats["waiting"]:
+            print(f"an idle client still has holds: {stats}", file=sys.stderr)
+
+    async def keep(self, ttl):
+        """Holds a name of its own until `let_go`."""
+        self.kept = await self.client.lock(f"{KEPT}{self.label}", ttl=ttl).acquire()
+        self.keeping = True
+        self.keeper = self.world.spawn(self._watch(self._witness(f"{self.label}-keeper", self.kept)))
+
+    async def _watch(self, witness):
+        while witness.look() and self.keeping:
+            await self.world.sleep(LOOK_EVERY)
+        witness.before_release()
         try:
-            await actor.step()
-        except Exception:
+            await self.kept.release()
+        except LockLost:
+            witness.after_loss()
+
+    async def let_go(self):
+        self.keeping = False
+        await self.keeper
+
+    async def suffer_signals(self, seconds, seed):
+        cache, writer = self.cache and real(self.cache), self._writer(f"{self.label}-main")
+        styles = self.orders["styles"]
+        return Interrupted(real(self.client), cache, writer, self._chance(seed), styles, self.fenced).suffer(
+            seconds
+        )
+
+    async def fork(self, with_hooks, label, paces):
+        """The child works with the client that it inherits, until `reap`."""
+        stop, self.child_stop = os.pipe()
+        self.child = hooks.fork(with_hooks)
+        if self.child:
+            return os.close(stop)
+        try:
+            os.close(self.child_stop)
+            self.run(self._be_child(stop, label, paces))
+        except BaseException:
             traceback.print_exc()
-            return
-        if think:
-            await world.sleep(think)
+        finally:
+            os._exit(0)
+
+    async def _be_child(self, stop, label, paces):
+        # If the parent's lease says `held` here too, the history shows two holders.
+        if (witness := self._witness(label, self.kept)).look():
+            witness.before_release()
+        with contextlib.suppress(LockLost):
+            await self.kept.release()  # as leaving a block would; the parent must keep it
+        self.inherited = self.actors  # if they were collected here, they would write in the parent's history
+        self._start_actors(paces)
+        while not select.select([stop], [], [], 0)[0]:
+            await self.world.sleep(LOOK_EVERY)
+        await self.wind_down()
+
+    async def reap(self):
+        os.close(self.child_stop)
+        while not (ended := os.waitpid(self.child, os.WNOHANG))[0]:
+            await self.world.sleep(LOOK_EVERY)
+        if ended[1]:
+            print(f"its child ended with {os.waitstatus_to_exitcode(ended[1])}", file=sys.stderr)
 
 
-async def work(world, orders, stopping):
-    client, database = make_client(world, orders), Database(orders["database"])
-    fenced = orders["library"] == "redislock" and len(orders["urls"]) == 1
-    cache = make_cache(world, client) if CACHED.label in orders["actors"].values() else None
-    actors = []
-    for label, pace in orders["actors"].items():
-        writer = Writer(Path(orders["folder"], f"{label}.history"))
-        chance = random.Random(f"{orders['seed']} {label}")
-        if pace == CACHED.label:
-            actors.append(CacheActor(world, cache, database, writer, chance))
-        else:
-            actors.append(
-                Actor(world, client, database, writer, chance, PACES[pace], orders["styles"], fenced)
-            )
-    await world.gather(keep_acting(world, actor, stopping, orders["think"]) for actor in actors)
-    stats = client.stats()
-    if stats["held"] or stats["waiting"]:
-        print(f"an idle client still has holds: {stats}", file=sys.stderr)
-    Path(orders["folder"], f"{orders['label']}.idle").touch()
-    while True:  # the client stays open, so that it would go on renewing an orphan
-        await world.sleep(1)
-
-
-def obey_input(stopping):
-    for _ in sys.stdin:
-        stopping.set()
-    os._exit(0)
+def read_input(inbox):
+    for line in sys.stdin:
+        inbox.append(json.loads(line))
+    os.killpg(os.getpid(), signal.SIGKILL)  # it leads its own group, which holds any child too
 
 
 def main():
     logging.basicConfig(level=logging.ERROR)
-    orders, stopping = json.loads(sys.argv[1]), threading.Event()
-    threading.Thread(target=obey_input, args=(stopping,), daemon=True).start()
-    world = World(orders["is_async"], None)
-    (asyncio.run if world.is_async else drive)(work(world, orders, stopping))
-
-
-if __name__ == "__main__":
-    main()
+    faulthandler.enable()
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+    process = Process(json.loads(sys.argv[1]))
+    threading.Thread(target=read_input, args=(process.inbox,), daemon=True).start()
+    process.run(process.serve())

@@ -12,6 +12,7 @@ from .history import BROKEN, ENDED, HOLDING, LAPSED
 TTL = 1.0
 PERMITS = 2
 LOOK_EVERY = 0.02
+KEPT = "kept-"  # begins the name of a lease that is held through a fault, and must not be lost in it
 # For each style: how often it is chosen, the names that it uses, and how many may hold one at once.
 STYLES = {
     "exclusive": (6, "mutex", 1),
@@ -52,6 +53,14 @@ def names_of(pace, styles):
 
 def call_log(name):
     return f"calls:{name}"
+
+
+def lock_for(client, style, names, **options):
+    if style == "lock_all":
+        return client.lock_all(names, **options)
+    if style == "semaphore":
+        return client.semaphore(names[0], PERMITS, **options)
+    return client.lock(names[0], shared=style == "reader", **options)
 
 
 class Witness:
@@ -106,8 +115,9 @@ class Actor:
         asked, witness = time.monotonic(), None
         if self.pace is not BUSY:  # faults pick their victims among the others
             self.writer.write(names[0], style, asked)
+        timeout = self.random.choice([0, 0.01, *[10] * 8])
         try:
-            async with self._lock(style, names) as lease:
+            async with lock_for(self.client, style, names, ttl=self.pace.ttl, timeout=timeout) as lease:
                 fences = lease.fences if self.fenced else dict.fromkeys(names, 0)
                 witness = Witness(self.writer, lease, fences, style, asked)
                 try:
@@ -122,14 +132,6 @@ class Actor:
             pass
         except LockUnavailable:
             await self.world.sleep(LOOK_EVERY)
-
-    def _lock(self, style, names):
-        options = {"ttl": self.pace.ttl, "timeout": self.random.choice([0, 0.01, *[10] * 8])}
-        if style == "lock_all":
-            return self.client.lock_all(names, **options)
-        if style == "semaphore":
-            return self.client.semaphore(names[0], PERMITS, **options)
-        return self.client.lock(names[0], shared=style == "reader", **options)
 
     async def _body(self, style, name, lease, witness):
         fence = witness.fences[name]
