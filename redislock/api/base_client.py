@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar, Generic, Literal, TypeVar, Unpack
 
 from ..drivers.base import Driver
@@ -24,18 +24,20 @@ from ..locks.options import (
     WaitOptions,
     count,
     seconds,
+    shown,
 )
 from ..locks.servers import Counts
 from ..locks.session import Config, Session
 from ..locks.state import HELD
+from ..runtime import notice_fork, on_fork
 from .base_lease import D
+from .deadlocks import sessions
 from .lock import Maker
 
-MOST_NAMES = 1000
+MOST_NAMES, MOST_REPEATS = 1000, 100
 MOST_PERMITS = 1_000_000
 LockType = TypeVar("LockType")
 _clients: weakref.WeakSet[BaseClient[Any, Any]] = weakref.WeakSet()
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # one may outlive its client, to renew its leases
 
 
 class BaseClient(ABC, Generic[D, LockType]):
@@ -56,7 +58,10 @@ class BaseClient(ABC, Generic[D, LockType]):
         self._keyspace, self._ttl = self._config.keyspace, seconds("ttl", ttl, SHORTEST_TTL)
         self._defaults = Options(self._ttl)
         self._closed = False
-        self._forget_engines()
+        self._engines: dict[object, tuple[Session, D]] = {}  # by event loop, or kind of thread
+        self._recipe: tuple[object, dict[str, object]] | None = (
+            (redis, {"prefix": prefix, "ttl": ttl, "replicas": replicas}) if isinstance(redis, str) else None
+        )
         _clients.add(self)
         weakref.finalize(self, setattr, self._config, "dropped", True).atexit = False
 
@@ -67,16 +72,21 @@ class BaseClient(ABC, Generic[D, LockType]):
     def _engine(self) -> tuple[Session, D]:
         """The caller's session, and the driver that runs it."""
 
-    @abstractmethod
-    def _forget_engines(self) -> None: ...
-
-    def _new_session(self, driver: Driver) -> Session:
-        session = Session(driver, driver, self._config)
-        _sessions.add(session)
-        if self._closed:
+    def _start(self, key: object, driver: D, begin: Callable[[Session], None]) -> tuple[Session, D]:
+        """It takes no lock, which a fork or a signal could leave locked. Of two that race, one is shut down."""
+        sessions.add(session := Session(driver, driver, self._config))
+        begin(session)
+        engine = self._engines.setdefault(key, (session, driver))
+        if self._closed or engine[0] is not session:
             with driver.mutex:
                 session.shut_down()
-        return session
+        return engine
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy has the settings, password included, and no leases."""
+        if not self._recipe:
+            raise TypeError("only a client that was made from a URL can be pickled")
+        return partial(type(self), **self._recipe[1]), (self._recipe[0],)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(str, self._config.targets))}>"
@@ -105,29 +115,34 @@ class BaseClient(ABC, Generic[D, LockType]):
 
     def _keys(self, names: Iterable[str]) -> tuple[LockKeys, ...]:
         if isinstance(names, str | bytes):
-            raise TypeError(f"lock_all takes a list of names, not the one name {names!r}")
-        by_name = {keys.name: keys for keys in map(self._keyspace.keys, names)}
+            raise TypeError(f"lock_all takes a list of names, not the one name {shown(names)}")
+        by_name: dict[str, LockKeys] = {}
+        for given, name in enumerate(names):  # which may never end
+            if not isinstance(name, str) or name not in by_name:
+                by_name[name] = self._keyspace.keys(name)
+            if len(by_name) > MOST_NAMES or given >= MOST_NAMES * MOST_REPEATS:
+                raise ValueError(f"the number of names must be from 1 to {MOST_NAMES:,}, and this is more")
         count("the number of names", len(by_name), 1, MOST_NAMES)
         return tuple([by_name[name] for name in sorted(by_name)])
 
     def stats(self) -> dict[str, int]:
         """Totals since the client was made in this process, and what is `held` and `waiting` now."""
-        own = [session for session in list(_sessions) if session.config is self._config]
+        notice_fork()
+        own = [session for session in list(sessions) if session.config is self._config]
         states = [claim.state for session in own for claim in list(session.claims.values())]
         held = states.count(HELD)
         return {**dataclasses.asdict(self._config.counts), "held": held, "waiting": len(states) - held}
 
 
 def _after_fork() -> None:
-    for session in list(_sessions):
+    for session in list(sessions):
         assert isinstance(session.runtime, Driver)
         session.runtime.after_fork()
         session.disown()
-    _sessions.clear()
+    sessions.clear()
     for client in _clients:
         client._config.counts = Counts()
-        client._forget_engines()
+        client._engines = {}
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork(_after_fork)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
 from ..drivers.base import Driver
 from ..errors import LockError
@@ -16,9 +17,9 @@ from ..locks.keys import LockKeys
 from ..locks.options import Duration, Options
 from ..locks.session import Session
 from ..locks.state import LeaseState
-from ..runtime import Steps, T, invoke, log, now
-from . import blocks
-from .blocks import Block, Entry, Registry, Task
+from ..runtime import Steps, T, invoke, log, notice_fork, now
+from . import blocks, deadlocks, statements
+from .blocks import Block, Entry, Registry
 
 D = TypeVar("D", bound=Driver)
 
@@ -32,29 +33,23 @@ class Trace(Protocol):
 
 
 class BaseLease(Generic[D]):
-    __slots__ = (
-        "__weakref__",
-        "_driver",
-        "_own_block",
-        "_registry",
-        "_session",
-        "_state",
-        "_trace",
-    )
+    __slots__ = ("__weakref__", "_driver", "_entry", "_host", "_own_block", "_session", "_state", "_trace")
 
     _tracer: ClassVar[Callable[[LeaseState], Trace] | None] = None  # set by redislock.telemetry
 
     def __init__(self, session: Session, driver: D, keys: tuple[LockKeys, ...], options: Options) -> None:
         self._session, self._driver = session, driver
         self._state = LeaseState(keys, options, self)
-        self._registry: Registry[Self] | None = (
-            None  # where Lock.release() looks for it, if it is in no block
-        )
-        self._own_block: Registry[Self] | None = None
+        self._entry: Entry[Self] | None = None  # with the lock object that it came from
+        self._own_block: Block[Self] | None = None  # `with lease:`
+        self._host: object = None  # the task in which a sync caller is waiting for it
         self._trace = BaseLease._tracer(self._state) if BaseLease._tracer else None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a lease cannot be pickled; to pass it to another process, use detach() and adopt()")
 
     @property
     def name(self) -> str:
@@ -83,6 +78,7 @@ class BaseLease(Generic[D]):
     @property
     def lost(self) -> bool:
         """Whether the lease ended before its release. Once true, it stays true."""
+        notice_fork()
         if self._state.is_overdue(now()):
             with self._driver.mutex:
                 return self._state.is_lost(now())
@@ -102,30 +98,53 @@ class BaseLease(Generic[D]):
         if not self.held:
             holding.require_held(self._state)
 
+    def _on_wait(self, keys: LockKeys) -> None:
+        if self._host:
+            deadlocks.refuse_to_block_loop(self._session, keys, self._state.options.mode, self._host)
+
     def _on_lost(self) -> None:
         self._session.counts.lost += 1
-        log.warning("%s", self._state.loss)
-        self._interrupt()
+        self._driver.soon(self._interrupt)
         if on_lost := self._state.options.on_lost:
             self._driver.notify(partial(on_lost, self), inspect.iscoroutinefunction(on_lost))
+        if self._entry:
+            self._entry.bury()
+        self._end_trace_soon()
+        log.warning("%s", self._state.loss)
+
+    def _on_left(self) -> None:
+        """Gives the lock back without waiting."""
+        self._session.cleanup.undo(self._state.end())
+        self._state.finish()
+        for entry in filter(None, (self._entry, self._own_block)):
+            entry.close()
+        self._end_trace_soon()
+
+    def _end_trace_soon(self) -> None:
         if self._trace:
             self._driver.in_thread(partial(self._trace.ended, self._state.loss))
 
+    def _watch(self, statement: object) -> None:
+        """The lease ends when this object does. The callback runs no Python, so no signal is lost in it."""
+        if statement:
+            self._state.bind(weakref.ref(statement, partial(self._session.left.__setitem__, self)))
+
     def _acquire(
-        self, timeout: float, registry: Registry[Self], task: Task, frame: FrameType | None, may_fail: bool
+        self, timeout: float, registry: Registry[Self], task: object, frame: FrameType | None, may_fail: bool
     ) -> Steps[Self]:
         """`frame` is that of the `with` statement, if there is one."""
-        session, state, self._registry = self._session, self._state, registry
-        wanted = blocks.reenter(session, state, task, may_fail) if blocks.innermost.get() else state.keys
+        session, state = self._session, self._state
+        wanted = deadlocks.reenter(session, state, task, may_fail) if blocks.innermost.get() else state.keys
         yield from acquire.acquire(session, state, wanted, timeout)
         if self._trace:
             yield from invoke(self._trace.granted)
-        if frame:
-            Block(registry, self, task, frame)
+        entry = (
+            Block(registry, self, task, task or self._host, frame) if frame else Entry(registry, self, task)
+        )
+        self._entry, self._host = entry, None
+        registry[entry] = None
+        if frame and task:
             self._entered(task)
-            self._registry = None
-        else:
-            registry[self] = Entry(self, task)
         return self
 
     def _adopt(self, ticket: holding.Ticket) -> Steps[Self]:
@@ -134,25 +153,26 @@ class BaseLease(Generic[D]):
             yield from invoke(self._trace.granted)
         return self
 
-    def _enter(self, task: Task) -> Self:
-        """`with lease:`. The block is in a registry of its own, so its exit cannot mistake it."""
+    def _enter(self, task: object, frame: FrameType) -> Self:
+        """`with lease:`."""
         self.check()
-        if self._own_block:
+        if self._own_block and self._own_block.lease:
             raise LockError(f"{self!r} is already in a `with` block")
-        self._own_block = {}
-        Block(self._own_block, self, task, None)
-        self._entered(task)
+        self._watch(statements.beginning_in(frame))
+        self._own_block = Block(Registry(), self, task, blocks.running_task(), frame)
+        if task:
+            self._entered(task)
         return self
 
-    def _entered(self, task: Task) -> None:
-        """A block has begun."""
+    def _entered(self, task: object) -> None:
+        """An `async with` has begun."""
 
     def _interrupt(self) -> None:
         """Stops the body of its block, if that can be done."""
 
     def _release(self) -> Steps[None]:
         steps = release.release(self._session, self._state)
-        return self._then_end(steps) if self._trace or self._registry else steps
+        return self._then_end(steps) if self._trace or type(self._entry) is Entry else steps
 
     def _detach(self, ttl: Duration | None) -> Steps[str]:
         return self._then_end(holding.detach(self._session, self._state, ttl))
@@ -160,12 +180,12 @@ class BaseLease(Generic[D]):
     def _abandon(self, unused: bool = False) -> Steps[None]:
         return self._then_end(release.abandon(self._session, self._state, unused))
 
-    def _undo(self: Self) -> Steps[None]:
+    def _undo(self) -> Steps[None]:
         """After an acquisition that raised, perhaps at its very end."""
         error = sys.exception()
+        if self._entry:
+            self._entry.close()
         yield from release.abandon(self._session, self._state, unused=True)
-        if self._registry:
-            blocks.forget(self._registry, self)
         if self._trace:
             yield from invoke(partial(self._trace.refused, error))
 
@@ -173,10 +193,10 @@ class BaseLease(Generic[D]):
         if self._state.ended:
             yield from self._abandon(unused=True)
 
-    def _then_end(self: Self, steps: Steps[T]) -> Steps[T]:
+    def _then_end(self, steps: Steps[T]) -> Steps[T]:
         result = yield from steps
-        if self._registry:
-            blocks.forget(self._registry, self)
+        if type(self._entry) is Entry:  # a block's is closed by its exit, which must find it after a release
+            self._entry.close()
         if self._trace:
             yield from invoke(partial(self._trace.ended, self._state.loss))
         return result

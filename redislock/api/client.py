@@ -1,11 +1,13 @@
 """`Client` and `AsyncClient`."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Self, TypeVarTuple, Unpack
 
+from ..drivers.awaiting import AsyncDriver
 from ..drivers.loop import LoopDriver
 from ..drivers.threads import ThreadDriver
 from ..locks import admin
@@ -13,8 +15,9 @@ from ..locks.holding import read_ticket
 from ..locks.options import LeaseOptions
 from ..locks.records import LockInfo
 from ..locks.session import Session
-from ..runtime import Steps, T
+from ..runtime import Steps, T, notice_fork
 from .base_client import BaseClient
+from .blocks import running_task
 from .lease import AsyncLease, Lease
 from .lock import AsyncLock, Lock
 
@@ -50,11 +53,10 @@ class Client(BaseClient[ThreadDriver, Lock]):
 
     def close(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""
-        with self._starting:
-            self._closed = True
-        if self._running:
-            session, driver = self._running
-            driver.finish(session.close())
+        notice_fork()
+        self._closed = True
+        for session, driver in list(self._engines.values()):
+            driver.finish(session.close(), session.close)
 
     def __enter__(self) -> Self:
         return self
@@ -62,23 +64,22 @@ class Client(BaseClient[ThreadDriver, Lock]):
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _forget_engines(self) -> None:
-        self._running: tuple[Session, ThreadDriver] | None = None
-        self._starting = threading.Lock()
-
     def _engine(self) -> tuple[Session, ThreadDriver]:
-        if self._running is None:
-            with self._starting:
-                self._running = self._running or (self._new_session(driver := ThreadDriver()), driver)
-        return self._running
+        notice_fork()
+        if engine := self._engines.get(threading.Lock):  # which gevent and eventlet replace
+            return engine
+        for key, (session, _) in list(self._engines.items()):
+            session.retired |= key is not threading.Lock  # it goes on until its leases have ended
+        driver = ThreadDriver()
+        return self._start(threading.Lock, driver, lambda _: driver.begin())
 
     def _run(self, operation: Callable[[Session, *Arguments], Steps[T]], *arguments: *Arguments) -> T:
         session, driver = self._engine()
         return driver.run(operation(session, *arguments))
 
 
-class AsyncClient(BaseClient[LoopDriver, AsyncLock]):
-    """Locks on one Redis deployment, for asyncio. One client serves any number of event loops."""
+class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
+    """Locks on one Redis deployment, for asyncio and trio. One client serves any number of event loops."""
 
     _asynchronous = True
     _lock_type = AsyncLock
@@ -107,6 +108,7 @@ class AsyncClient(BaseClient[LoopDriver, AsyncLock]):
 
     async def aclose(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""
+        notice_fork()
         self._closed = True
         for _, driver in tuple(self._engines.values()):
             await driver.close()
@@ -117,20 +119,31 @@ class AsyncClient(BaseClient[LoopDriver, AsyncLock]):
     async def __aexit__(self, *_exception: object) -> None:
         await self.aclose()
 
-    def _forget_engines(self) -> None:
-        self._engines: dict[asyncio.AbstractEventLoop, tuple[Session, LoopDriver]] = {}
-
-    def _engine(self) -> tuple[Session, LoopDriver]:
-        engines, loop = self._engines, asyncio.get_running_loop()
-        if not (engine := engines.get(loop)):
-            for other in tuple(engines):
-                if other.is_closed():  # by hand, without finishing its async generators
-                    engines.pop(other)[1].end()
+    def _engine(self) -> tuple[Session, AsyncDriver]:
+        notice_fork()
+        loop = asyncio._get_running_loop() or _trio_run()
+        if engine := self._engines.get(loop):
+            return engine
+        for other in list(self._engines):
+            if isinstance(other, asyncio.AbstractEventLoop) and other.is_closed():
+                self._engines.pop(other)[1].end()  # closed by hand, without finishing its async generators
+        driver: AsyncDriver
+        if isinstance(loop, asyncio.AbstractEventLoop):
             driver = LoopDriver()
-            engine = engines[loop] = (session := self._new_session(driver)), driver
-            driver.close_with_loop(session, partial(engines.pop, loop, None))
-        return engine
+        else:
+            from ..drivers.trio_driver import TrioDriver  # trio is optional
+
+            driver = TrioDriver()
+        return self._start(
+            loop, driver, partial(driver.attach, on_closed=partial(self._engines.pop, loop, None))
+        )
 
     async def _run(self, operation: Callable[[Session, *Arguments], Steps[T]], *arguments: *Arguments) -> T:
         session, driver = self._engine()
         return await driver.run_here(operation(session, *arguments))
+
+
+def _trio_run() -> object:
+    if not running_task():
+        raise RuntimeError("an AsyncClient needs a running event loop, of asyncio or trio")
+    return sys.modules["trio.lowlevel"].current_trio_token()

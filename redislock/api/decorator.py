@@ -1,12 +1,16 @@
 """`@lock("report:{day}")`: a lock's names as templates over a function's arguments."""
 
 import functools
+import gc
 import inspect
 import re
 import string
+from collections import deque
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
+MOST_PARTS = 10_000  # of a value, that are looked at
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -48,14 +52,30 @@ class Template(string.Formatter):
             text += literal
             if field is not None:
                 value = values[field] if field in values else self.get_field(field, (), values)[0]
-                kind: Any = type(value)
-                if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and not spec:
-                    # Its text is its address, so every process would lock a different name.
-                    raise TypeError(
-                        f"{{{field}}} is a {kind.__name__}, which has no text; use {{{field}.id}} or the like"
-                    )
-                text += format(self.convert_field(value, conversion) if conversion else value, spec or "")
+                shown = format(self.convert_field(value, conversion) if conversion else value, spec or "")
+                if type(value) not in (str, int) and (problem := _instability(value, shown)):
+                    raise TypeError(f"{{{field}}} {problem}, so each process would use another name")
+                text += shown
         return text
+
+
+def _instability(value: object, text: str) -> str | None:
+    """Why the text of a value can differ between processes: it shows an address, or a set in its order."""
+    if "0x" not in text and "{" not in text and "set()" not in text:
+        return None
+    parts, seen, lowered = deque([value]), set(), text.lower()
+    while parts and len(seen) < MOST_PARTS:
+        part = parts.popleft()
+        if id(part) in seen or isinstance(part, str | bytes | int | float | type | ModuleType):
+            continue
+        seen.add(id(part))
+        kind = type(part).__name__
+        if isinstance(part, set | frozenset) and repr(part) in text:
+            return f"shows a {kind}, which has no order (pass a sorted list)"
+        if f"{id(part):x}" in lowered:
+            return f"shows a {kind}, which has no text but its address (use one of its fields)"
+        parts += gc.get_referents(part)
+    return None
 
 
 def decorate(function: Function, names: Sequence[str], make_lock: Callable[[list[str]], Any]) -> Function:

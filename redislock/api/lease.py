@@ -1,18 +1,22 @@
 """`Lease` and `AsyncLease`."""
 
-import asyncio
+import contextlib
+import sys
 from collections.abc import Coroutine
-from typing import Any, Self
+from types import FrameType
+from typing import Any, NoReturn, Self
 
-from ..drivers.loop import LoopDriver
+from ..drivers.awaiting import AsyncDriver, Body
 from ..drivers.threads import ThreadDriver
 from ..errors import LockLost
 from ..locks import holding
 from ..locks.options import Duration
 from ..transport.resp import Word
-from . import blocks
 from .base_lease import BaseLease
-from .blocks import Registry, Task
+from .blocks import Entry, running_task
+from .statements import watched
+
+Exit = Coroutine[Any, Any, None]
 
 
 class Lease(BaseLease[ThreadDriver]):
@@ -39,25 +43,44 @@ class Lease(BaseLease[ThreadDriver]):
     def __enter__(self) -> Self:
         if self.lost:
             self.release()
-        return self._enter(None)
+        return self._enter(None, sys._getframe(1))
 
-    def __exit__(self, kind: type[BaseException] | None, *_exception: object) -> None:
-        self._leave(self._own_block or {}, kind)
+    @watched
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        self._leave(self._own_block, kind)
 
-    def _leave(self, registry: Registry[Any], raising: type[BaseException] | None) -> None:
+    def _leave(self, block: Entry[Any] | None, raising: type[BaseException] | None) -> None:
         try:
-            blocks.forget(registry, self)
-            self.release()
+            if block:
+                block.close()
+            self._driver.finish(self._release(), self._abandon)
         except LockLost:
             if not raising:
                 raise
+        except BaseException:
+            self._driver.finish(self._abandon())
+            raise
 
 
-class AsyncLease(BaseLease[LoopDriver]):
+class LeaseInTask(Lease):
+    """What a sync `acquire()` gives in a coroutine, where it is easily taken for the async one."""
+
+    __slots__ = ()
+
+    def __await__(self) -> NoReturn:
+        self.release()
+        raise TypeError(
+            f"this acquire() is sync, so it cannot be awaited, and {self._state} has been released; use "
+            "`async with`, aacquire(), or an AsyncClient"
+        )
+
+    __aenter__ = __aexit__ = __await__
+
+
+class AsyncLease(BaseLease[AsyncDriver]):
     """One acquisition. Any task may use it."""
 
-    _body: tuple[asyncio.Task[Any], int] | None = None  # its task, and how often that was cancelled before
-    _cancelled = False
+    _body: Body | None = None
 
     async def release(self) -> None:
         """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""
@@ -75,43 +98,48 @@ class AsyncLease(BaseLease[LoopDriver]):
         """Ends this lease but keeps the lock taken for `ttl`. Returns the ticket for `adopt`."""
         return await self._driver.run(self._detach(ttl), self._undo_detach)
 
-    async def __aenter__(self) -> Self:
+    def __aenter__(self) -> Coroutine[Any, Any, Self]:
+        return self._aenter(sys._getframe(1))
+
+    async def _aenter(self, frame: FrameType) -> Self:
         if self.lost:
             await self.release()
-        return self._enter(asyncio.current_task())
+        return self._enter(running_task(), frame)
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._leave(self._own_block or {}, error, None)
+    @watched
+    def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Exit:
+        return self._leave(self._own_block, error)
 
-    def _entered(self, task: Task) -> None:
-        if task and self._state.options.cancel_on_lost:
-            self._body = task, task.cancelling()
+    def _entered(self, task: object) -> None:
+        if self._state.options.cancel_on_lost and not self._body:
+            self._body = self._driver.body(task)
 
     def _interrupt(self) -> None:
-        """Cancels the body of an `async with`, as `asyncio.timeout` would."""
-
         def cancel() -> None:
             if self._body and not self._state.ended:
-                self._cancelled = self._body[0].cancel(self._state.loss)
+                self._body.cancel(self._state.loss or "")
 
         # Never at once: the task itself may have noticed the loss, and be past the body by its next await.
-        self._driver.soon(cancel)
+        self._driver.on_loop(cancel)
 
-    def _leave(
-        self, registry: Registry[Any], error: BaseException | None, task: Task
-    ) -> Coroutine[Any, Any, None]:
-        blocks.forget(registry, self)
-        if error or self._cancelled or not task or task.get_loop() is not self._driver.loop:
-            return self._leave_after(error)
-        return self._driver.run_here(self._release(), self._abandon)
+    def _leave(self, block: Entry[Any] | None, error: BaseException | None) -> Exit:
+        if block:
+            block.close()
+        body, self._body = self._body, None
+        if error:
+            leaving = self._leave_after(error, body)
+        else:
+            if body:
+                body.leave(None)
+            leaving = self._driver.run(self._release(), self._abandon)
+        self._watch(leaving)  # the statement lets go of its exit before it awaits this
+        return leaving
 
-    async def _leave_after(self, error: BaseException | None) -> None:
-        # We take back our cancellation, and see whether it was the only one.
-        interrupted = self._cancelled and self._body and self._body[0].uncancel() <= self._body[1]
+    async def _leave_after(self, error: BaseException, body: Body | None) -> None:
         try:
-            await self.release()
-        except LockLost:
-            if error is None:
-                raise
-        if interrupted and isinstance(error, asyncio.CancelledError):
+            interrupted = body and body.leave(error)
+        finally:
+            with contextlib.suppress(LockLost):
+                await self.release()
+        if interrupted:
             raise LockLost(self._state.loss) from error

@@ -1,13 +1,12 @@
 """`Lock` and `AsyncLock`: cheap descriptions of a lock, safe to share among threads and tasks."""
 
-import asyncio
 import inspect
 import sys
 from collections.abc import Coroutine, Iterable
 from types import EllipsisType, FrameType
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
-from ..drivers.loop import LoopDriver
+from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
 from ..errors import LockError, LockTimeout
 from ..locks import admin
@@ -17,9 +16,10 @@ from ..locks.session import Session
 from ..locks.state import describe
 from . import blocks
 from .base_lease import D
-from .blocks import L, Registry
+from .blocks import L, Registry, running_task
 from .decorator import Function, decorate
-from .lease import AsyncLease, Lease
+from .lease import AsyncLease, Exit, Lease, LeaseInTask
+from .statements import beginning_in, watched
 
 D_co = TypeVar("D_co", covariant=True)
 
@@ -37,10 +37,13 @@ class BaseLock(Generic[D, L]):
 
     def __init__(self, client: Maker[D], keys: tuple[LockKeys, ...], options: Options) -> None:
         self._client, self._keys, self._options = client, keys, options
-        self._open: Registry[L] = {}
+        self._open: Registry[L] = Registry()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {describe(self._keys)}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._client, self._keys, self._options)
 
     @property
     def name(self) -> str:
@@ -88,25 +91,28 @@ class Lock(BaseLock[ThreadDriver, Lease]):
     def __enter__(self) -> Lease:
         return self._acquire(self._options.timeout, sys._getframe(1))
 
+    @watched
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
-        lease = None
         try:
             lease = blocks.leaving(self._open, self._keys, None)
-            lease._leave(self._open, kind)
-        except BaseException as interruption:
-            if not isinstance(interruption, LockError):
-                lease = lease or blocks.last_entered(self._open)
-                blocks.forget(self._open, lease)
-                lease._driver.finish(lease._abandon())
+        except LockError:
             raise
+        except BaseException as interruption:
+            lease = blocks.leaving(self._open, self._keys, None)
+            lease._leave(lease._entry, type(interruption))
+            raise
+        lease._leave(lease._entry, kind)
 
     def _acquire(self, timeout: float, frame: FrameType | None = None, may_fail: bool = False) -> Lease:
-        session, driver = self._client._engine()
-        lease = Lease(session, driver, self._keys, self._options)
+        (session, driver), host = self._client._engine(), running_task()
+        lease = (LeaseInTask if host and not frame else Lease)(session, driver, self._keys, self._options)
+        lease._host = host
+        if frame:
+            lease._watch(beginning_in(frame))
         return driver.run(lease._acquire(timeout, self._open, None, frame, may_fail), lease._undo)
 
 
-class AsyncLock(BaseLock[LoopDriver, AsyncLease]):
+class AsyncLock(BaseLock[AsyncDriver, AsyncLease]):
     """A lock for `async with`, or to decorate a coroutine function. It is cheap, and safe to share."""
 
     __slots__ = ()
@@ -125,7 +131,7 @@ class AsyncLock(BaseLock[LoopDriver, AsyncLease]):
 
     async def release(self) -> None:
         """Releases the lease that this task took from this object."""
-        await blocks.callers_lease(self._open, self._keys, asyncio.current_task()).release()
+        await blocks.callers_lease(self._open, self._keys, running_task()).release()
 
     async def locked(self) -> bool:
         """Whether anyone holds the lock."""
@@ -135,16 +141,18 @@ class AsyncLock(BaseLock[LoopDriver, AsyncLease]):
     def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
         return self._acquire(self._options.timeout, sys._getframe(1))
 
-    def __aexit__(
-        self, kind: object, error: BaseException | None, traceback: object
-    ) -> Coroutine[Any, Any, None]:
-        task = asyncio.current_task()
-        return blocks.leaving(self._open, self._keys, task)._leave(self._open, error, task)
+    @watched
+    def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Exit:
+        lease = blocks.leaving(self._open, self._keys, running_task())
+        return lease._leave(lease._entry, error)
 
     def _acquire(
         self, timeout: float, frame: FrameType | None = None, may_fail: bool = False
     ) -> Coroutine[Any, Any, AsyncLease]:
         session, driver = self._client._engine()
         lease = AsyncLease(session, driver, self._keys, self._options)
-        task = asyncio.current_task(driver.loop)
-        return driver.run_here(lease._acquire(timeout, self._open, task, frame, may_fail), lease._undo)
+        if frame:
+            lease._watch(beginning_in(frame))
+        return driver.run_here(
+            lease._acquire(timeout, self._open, driver.current_task(), frame, may_fail), lease._undo
+        )

@@ -2,17 +2,20 @@
 
 import os
 import sys
+from collections.abc import Coroutine
 from types import EllipsisType
 from typing import Any, Literal, TypeVar, Unpack
 
-from ..errors import LockError
+from ..errors import LockError, LockLost
 from ..locks.keys import encode_name
 from ..locks.options import DEFAULT_TTL, Duration, LockOptions, Options
-from .blocks import Registry
+from . import blocks
+from .blocks import Registry, callers_entry, running_task
 from .client import AsyncClient, Client
 from .decorator import Function, decorate
-from .lease import AsyncLease, Lease
+from .lease import AsyncLease, Exit, Lease
 from .lock import AsyncLock, Lock
+from .statements import watched
 
 C = TypeVar("C", Client, AsyncClient)
 _clients: dict[type, Client | AsyncClient] = {}  # by their class
@@ -64,13 +67,16 @@ class AnyLock:
 
     def __init__(self, name: str, options: LockOptions) -> None:
         self.name, self._options = name, options
-        self._open: Registry[Lease] = {}
-        self._async_open: Registry[AsyncLease] = {}
+        self._open: Registry[Lease] = Registry()
+        self._async_open: Registry[AsyncLease] = Registry()
         self._sync: Lock | None = None
         self._async: AsyncLock | None = None
 
     def __repr__(self) -> str:
         return f"<lock {self.name!r}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return AnyLock, (self.name, self._options)
 
     def _sync_lock(self) -> Lock:
         client, before = _client(Client), self._sync
@@ -95,7 +101,27 @@ class AnyLock:
         return self._sync_lock().try_acquire()
 
     def release(self) -> None:
-        self._sync_lock().release()
+        """Releases the lease that this thread or task took. After `aacquire()`, it does not wait for Redis."""
+        if not self._is_async_caller():
+            return self._sync_lock().release()
+        lease = blocks.callers_lease(self._async_open, self._async_lock()._keys, running_task())
+        was_lost = lease.lost
+        with lease._driver.mutex:
+            lease._session.counts.released += not was_lost
+            lease._on_left()
+        if was_lost:
+            raise LockLost(lease._state.loss)
+        return None
+
+    async def arelease(self) -> None:
+        """Releases the lease that this task took."""
+        if self._open and not self._is_async_caller():
+            return self._sync_lock().release()
+        return await self._async_lock().release()
+
+    def _is_async_caller(self) -> bool:
+        task = running_task()
+        return bool(task and callers_entry(self._async_open, task))
 
     def locked(self) -> bool:
         return self._sync_lock().locked()
@@ -110,15 +136,17 @@ class AnyLock:
         bound = self._sync_lock()
         return bound._acquire(bound._options.timeout, sys._getframe(1))
 
-    def __exit__(self, *exception: Any) -> None:
-        (self._sync or self._sync_lock()).__exit__(*exception)
+    @watched
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        Lock.__exit__(self._sync or self._sync_lock(), kind, error, traceback)
 
-    async def __aenter__(self) -> AsyncLease:
+    def __aenter__(self) -> Coroutine[Any, Any, AsyncLease]:
         bound = self._async_lock()
-        return await bound._acquire(bound._options.timeout, sys._getframe(1))
+        return bound._acquire(bound._options.timeout, sys._getframe(1))
 
-    async def __aexit__(self, *exception: Any) -> None:
-        await (self._async or self._async_lock()).__aexit__(*exception)
+    @watched
+    def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Exit:
+        return AsyncLock.__aexit__(self._async or self._async_lock(), kind, error, traceback)
 
     def __call__(self, function: Function) -> Function:
         return decorate(function, [self.name], lambda names: AnyLock(names[0], self._options))

@@ -11,10 +11,10 @@ from ..api.base_client import BaseClient
 from ..api.base_lease import D
 from ..api.client import Arguments, AsyncClient, Client
 from ..api.decorator import Function, Template
-from ..drivers.loop import LoopDriver
+from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
-from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds
+from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, shown
 from ..locks.session import Session
 from ..runtime import Steps, T
 from ..transport import REPLY_TIMEOUT
@@ -44,7 +44,7 @@ class BaseCache(ABC, Generic[D]):
         if not isinstance(client, self._client_type):
             raise TypeError("Cache takes a redislock.Client, and AsyncCache a redislock.AsyncClient")
         if isinstance(jitter, bool) or not isinstance(jitter, int | float) or not 0 <= jitter < 1:
-            raise ValueError(f"jitter is a share of the ttl, from 0 to below 1, not {jitter!r}")
+            raise ValueError(f"jitter is a share of the ttl, from 0 to below 1, not {shown(jitter)}")
         if codec is not None and not (hasattr(codec, "dumps") and hasattr(codec, "loads")):
             raise TypeError("a codec needs dumps() and loads()")
         lease_ttl = seconds("lease_ttl", lease_ttl, SHORTEST_TTL)
@@ -53,6 +53,7 @@ class BaseCache(ABC, Generic[D]):
         self._client: BaseClient[D, Any] = client
         self._codec = codec or ExactJson()
         self._settings = Settings(
+            client._config.scope,
             Keyspace(prefix),
             self._codec,
             count("local_size", local_size, 0, 10**8),
@@ -62,8 +63,18 @@ class BaseCache(ABC, Generic[D]):
             loader=loader,
             writer=Options(lease_ttl, label="write"),
         )
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._plain_policy = functools.lru_cache(64, typed=True)(partial(Policy, self._settings))
         self._guards: dict[Session, Guard] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_plain_policy", "_guards")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
 
     def _guard(self) -> tuple[Guard, D]:
         """Each process and event loop has its own."""
@@ -161,7 +172,7 @@ class Cache(BaseCache[ThreadDriver]):
         return self._run(Guard.warm, keys, load_many, self._plain_policy(ttl))
 
 
-class AsyncCache(BaseCache[LoopDriver]):
+class AsyncCache(BaseCache[AsyncDriver]):
     """A guard in front of a database, for asyncio."""
 
     _client_type = AsyncClient

@@ -11,7 +11,7 @@ from typing import ClassVar, cast
 from ..api.client import AsyncClient, Client
 from ..errors import LockError
 from ..locks.keys import Keyspace, encode_name
-from ..locks.options import count
+from ..locks.options import count, shown
 from ..locks.protocol import is_positive
 from ..locks.session import Session
 from ..runtime import Steps, invoke, now
@@ -46,7 +46,7 @@ class BaseFilter:
             raise TypeError("BloomFilter takes a redislock.Client, and AsyncBloomFilter an AsyncClient")
         count("capacity", capacity, 1, MOST_BITS)
         if not isinstance(error_rate, float) or not 1e-9 <= error_rate <= 0.5:
-            raise ValueError(f"error_rate must be from 1e-9 to 0.5, not {error_rate!r}")
+            raise ValueError(f"error_rate must be from 1e-9 to 0.5, not {shown(error_rate)}")
         cells = math.ceil(-capacity * math.log(error_rate) / math.log(2) ** 2)
         self._shape = cells, max(1, round(-math.log2(error_rate))), 4 if removable else 1
         if cells * self._shape[2] > MOST_BITS:
@@ -83,7 +83,7 @@ class BaseFilter:
 
     def _add(self, session: Session, keys: Iterable[str], build: bytes = b"") -> Steps[None]:
         if isinstance(keys, str):
-            raise TypeError(f"expected a list of keys, not the one key {keys!r}")
+            raise TypeError(f"expected a list of keys, not the one key {shown(keys)}")
         hashes = itertools.chain.from_iterable(map(_hashes, keys))
         while batch := (yield from invoke(lambda: list(itertools.islice(hashes, 2 * BATCH)))):
             yield from self._change(session, b"add", build, *batch)

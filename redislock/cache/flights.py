@@ -15,7 +15,6 @@ class Flight:
         self.followers: list[Wakeup] = []
         self.outcome: Found | Exception | None = None  # None: the leader left, so try again
         self.turn = Wakeup()
-        self.has_permit = False
         self.nested = False  # another load waits for it, perhaps with the permit that it would need
 
 
@@ -23,10 +22,10 @@ class Flights:
     def __init__(self, runtime: Runtime, max_loads: int) -> None:
         self._runtime, self._max_loads = runtime, max_loads
         self._flights: dict[str, Flight] = {}
-        self._permits = max_loads  # for loads that Redis is not guarding
+        self._loading: set[Flight] = set()  # those with a permit, for a load that Redis is not guarding
         self._line: deque[Flight] = deque()
-        self._refreshing: set[str] = set()
-        self._refreshes = 0
+        self._refreshing: dict[str, object] = {}
+        self._paused: set[str] = set()
 
     def join(self, own: Flight, deadline: float, nested: bool) -> Steps[Flight]:
         """Returns `own` at once if nobody leads; else the leader's flight, once it has landed."""
@@ -45,39 +44,37 @@ class Flights:
         self._line.append(flight)
         self._admit()
         yield flight.turn.until(deadline)
-        if not flight.has_permit and not flight.nested:
+        if flight not in self._loading and not flight.nested:
             raise LockTimeout(
                 f"cannot load {flight.key!r}: Redis is down, and {self._max_loads} loads are running"
             )
 
     def _admit(self) -> None:
-        while self._permits and self._line:
-            flight = self._line.popleft()
-            self._permits, flight.has_permit = self._permits - 1, True
-            flight.turn.set()
+        while self._line and len(self._loading) < self._max_loads:
+            self._line[0].turn.set()
+            self._loading.add(self._line[0])
+            self._line.popleft()
 
     def land(self, flight: Flight) -> None:
-        if self._flights.get(flight.key) is not flight:
-            return
-        del self._flights[flight.key]
-        if flight.has_permit:
-            self._permits += 1
-            self._admit()
-        elif flight in self._line:
+        """It can be interrupted at any point, and run again."""
+        if flight in self._line:
             self._line.remove(flight)
+        self._loading.discard(flight)
+        self._admit()
         for follower in flight.followers:
             follower.set()
+        if self._flights.get(flight.key) is flight:
+            del self._flights[flight.key]
 
-    def start_refresh(self, key: str) -> bool:
-        if key in self._refreshing or self._refreshes >= self._max_loads:
+    def start_refresh(self, key: str, refresher: object) -> bool:
+        if key in self._refreshing or key in self._paused or len(self._refreshing) >= self._max_loads:
             return False
-        self._refreshing.add(key)
-        self._refreshes += 1
+        self._refreshing[key] = refresher
         return True
 
-    def end_refresh(self, key: str, done: bool) -> None:
-        self._refreshes -= 1
-        if done:
-            self._refreshing.discard(key)
-        else:
-            self._runtime.call_at(now() + REFRESH_PAUSE, lambda: self._refreshing.discard(key))
+    def end_refresh(self, key: str, refresher: object, done: bool) -> None:
+        if self._refreshing.get(key) is refresher:
+            if not done:
+                self._runtime.call_at(now() + REFRESH_PAUSE, lambda: self._paused.discard(key))
+                self._paused.add(key)
+            del self._refreshing[key]

@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from functools import partial
 
 from ..errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
-from ..locks.options import Duration, timeout_seconds
+from ..locks.options import Duration, shown, timeout_seconds
 from ..locks.session import Session
 from ..locks.state import Claim
-from ..runtime import Steps, invoke, log, now
+from ..runtime import Steps, from_signal_handler, invoke, log, now
 from ..transport import Failure
 from . import entries
 from .entries import Found
@@ -37,8 +37,7 @@ class Guard(Store):
         if visit.flight:
             self.flights.land(visit.flight)
         if visit.refreshing:
-            key, visit.refreshing = visit.refreshing, None
-            self.flights.end_refresh(key, refreshed)
+            self.flights.end_refresh(visit.refreshing, visit, refreshed)
         yield from self.give_back(visit)
 
     def resolve(
@@ -90,7 +89,7 @@ class Guard(Store):
         try:
             flight.outcome = yield from self._load(key, load, policy, answer)
         except Exception as error:
-            flight.outcome = error
+            flight.outcome = None if from_signal_handler(error) else error  # None: a follower takes over
             raise
 
     def _load(self, key: str, load: Load, policy: Policy, claim: Claim | Found | None) -> Steps[Found]:
@@ -101,7 +100,7 @@ class Guard(Store):
         try:
             entry = yield from invoke(partial(policy.entry, key, (yield from self._invoke(load, [key]))))
         except Exception as error:
-            if claim:
+            if claim and not from_signal_handler(error):
                 yield from self.report(claim, error)
             raise
         sent = now()
@@ -111,16 +110,12 @@ class Guard(Store):
     def _serve(self, visit: Visit, key: str, load: Load, policy: Policy, found: Found) -> Steps[bytes]:
         """An entry that may be served, and refreshed if it is due."""
         due = found.fresh_for <= policy.refresh_early and found.entry != entries.NOTHING
-        if not due or self._is_inside(key) or not self.flights.start_refresh(key):
-            return found.entry
         visit.refreshing = key
+        if not due or self._is_inside(key) or not self.flights.start_refresh(key, visit):
+            return found.entry
         if found.fresh_for <= 0:
             return (yield from self._refresh(visit, key, load, policy)) or found.entry
-        background = Visit()
-        self.session.runtime.start(
-            self._refresh(background, key, load, policy), partial(self.leave, background)
-        )
-        visit.refreshing, background.refreshing = None, key
+        self.session.runtime.start(self._refresh(visit, key, load, policy), partial(self.leave, visit))
         return found.entry
 
     def _refresh(self, visit: Visit, key: str, load: Load, policy: Policy) -> Steps[bytes | None]:
@@ -129,6 +124,8 @@ class Guard(Store):
             answer = yield from self.claim(visit, key, policy.refresh_early, deadline=0)
             found = None if isinstance(answer, str) else (yield from self._load(key, load, policy, answer))
         except Exception as error:
+            if from_signal_handler(error):
+                raise
             if not isinstance(error, LockTimeout):  # which says that someone else is at it
                 log.warning("the refresh of cache key %r failed, so the old value stays", key, exc_info=error)
         yield from self.leave(visit, refreshed=found is not None)
@@ -152,7 +149,7 @@ class Guard(Store):
 
     def warm(self, visit: Visit, keys: Iterable[str], load_many: LoadMany, policy: Policy) -> Steps[int]:
         if isinstance(keys, str):
-            raise TypeError(f"warm takes a list of keys, not the one key {keys!r}")
+            raise TypeError(f"warm takes a list of keys, not the one key {shown(keys)}")
         stored, remaining = 0, (yield from invoke(lambda: iter(keys)))
         while batch := (yield from invoke(lambda: dict.fromkeys(itertools.islice(remaining, WARM_BATCH)))):
             if claims := (yield from self.claim_all(visit, list(batch))):
@@ -175,8 +172,8 @@ class Guard(Store):
 
     def _invoke(self, function: Load, keys: Iterable[str]) -> Steps[object]:
         running = {(self.settings.keyspace.prefix, key) for key in keys}
-        _inside.set((*filter(None, _inside.get()), running))
         try:
+            _inside.set((*filter(None, _inside.get()), running))
             return (yield from invoke(function))
         finally:
             running.clear()

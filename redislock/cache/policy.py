@@ -1,5 +1,6 @@
 """A cache's settings and one call's options, checked."""
 
+import enum
 import math
 import random
 from dataclasses import dataclass
@@ -11,11 +12,17 @@ from . import entries
 from .bloom import BaseFilter
 from .entries import Codec
 
-NOT_GIVEN: Any = object()
+
+class _Missing(enum.Enum):  # unlike object(), it is itself after pickling
+    NOT_GIVEN = enum.auto()
+
+
+NOT_GIVEN: Any = _Missing.NOT_GIVEN
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    scope: list[str]
     keyspace: Keyspace
     codec: Codec
     local_size: int
@@ -65,6 +72,10 @@ class Policy:
         self.stale = seconds("stale", stale)
         self.refresh_early = seconds("refresh_early", refresh_early)
         self.timeout = timeout_seconds(timeout)
+        if bloom and bloom._client._config.scope != settings.scope:
+            raise ValueError(
+                f"filter {bloom.name!r} is on another server or database; give it the cache's client"
+            )
         if ttl is None and (stale or refresh_early or sliding):
             raise ValueError("stale, refresh_early and sliding need a ttl")
         if self.refresh_early >= self.ttl * (1 - settings.jitter):

@@ -37,12 +37,14 @@ def _read_claim(reply: Reply, sent_at: float, resent: bool) -> Verdict | Loaded:
     return read_acquire(reply, sent_at, resent)
 
 
-_GET = Kind(lambda entry, sent_at, _: None if entry is None else Found(entry, math.inf, sent_at))
-_READ: Kind[tuple[bytes, int] | None] = Kind(lambda reply, _at, _: reply and (reply[0], reply[1]), READ)
-_CLAIM = Kind(_read_claim, CLAIM, is_positive)
-_FILL = Kind(lambda reply, _at, _resent: bool(reply), FILL)
+_GET = Kind(lambda entry, sent_at, _: None if entry is None else Found(entry, math.inf, sent_at), bulky=True)
+_READ: Kind[tuple[bytes, int] | None] = Kind(
+    lambda reply, _at, _: reply and (reply[0], reply[1]), READ, bulky=True
+)
+_CLAIM = Kind(_read_claim, CLAIM, is_positive, bulky=True)
+_FILL = Kind(lambda reply, _at, _resent: bool(reply), FILL, bulky=True)
 _INVALIDATE = Kind(lambda reply, _at, _resent: bool(reply == 1), INVALIDATE, is_positive)
-_END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive)
+_END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive, bulky=True)
 
 
 def locate(keyspace: Keyspace, key: str) -> tuple[int, bytes]:

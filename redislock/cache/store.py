@@ -11,7 +11,7 @@ from ..locks.protocol import Granted
 from ..locks.session import Session
 from ..locks.state import Claim
 from ..runtime import Steps, Wakeup, log, now
-from ..transport import DOWN, FAILING_OVER, SILENT, Failure, Request, Shard
+from ..transport import DOWN, FAILING_OVER, Failure, Request, Shard
 from . import entries, protocol
 from .entries import Found
 from .flights import Flight
@@ -84,7 +84,7 @@ class Store:
         error = self.transport.unavailable(f"read cache key {key!r}", failure)
         if not failure.transient:  # a mistake, and not an outage
             raise error
-        if failure.code in (DOWN, SILENT):
+        if failure.unreachable:
             if shard not in self._resting:
                 log.warning("%s. Loading without the cache", error)
             self._resting = {each: until for each, until in self._resting.items() if until > now() - 60}

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-import orjson
+import msgspec
 from rich.cells import cell_len
 
 from ..api.client import Client
@@ -24,7 +24,7 @@ def look_up(client: Client, name: str) -> LockInfo:
 
 
 def to_json(value: object) -> str:
-    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(value).decode())
+    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", msgspec.json.encode(value).decode())
 
 
 def json_lines(infos: Iterable[LockInfo]) -> Iterator[str]:

@@ -1,28 +1,81 @@
 """What every driver has."""
 
+import contextlib
 import os
+import select
 import threading
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
 
-from ..runtime import Runtime
+from ..runtime import Runtime, log
 from ..transport import Network
+
+CALLBACK_THREADS = 4
 
 
 class Driver(Runtime, Network):
-    @abstractmethod
-    def notify(self, callback: Callable[[], object], is_async: bool) -> None:
-        """Runs a user's callback where it cannot hold up renewal. Any thread may call this."""
+    is_inherited = False  # from the parent process
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.new_lock = threading.Lock
+        self.sockets: dict[int, os.stat_result] = {}  # by descriptor, while each is open
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self._callback_threads = 0
 
     @abstractmethod
-    def descriptors(self) -> list[int]:
-        """Those of the open sockets."""
+    def notify(self, callback: Callable[[], object], is_async: bool) -> None:
+        """Runs a user's callback where it cannot hold up renewal."""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether gevent or eventlet has been patched in since it began."""
+        return threading.Lock is not self.new_lock
+
+    def start_thread(self, target: Callable[[], object], name: str) -> None:
+        threading.Thread(target=target, name=f"redislock-{name}", daemon=True).start()
+
+    def in_thread(self, callback: Callable[[], object]) -> None:
+        """Runs a callback on one of a few threads, which last only while callbacks wait."""
+        self._callbacks.append(callback)
+        self.soon(self._add_callback_thread)
+
+    def _add_callback_thread(self) -> None:
+        if self._callbacks and self._callback_threads < CALLBACK_THREADS:
+            self.start_thread(self._run_callbacks, "callback")
+            self._callback_threads += 1
+
+    def _run_callbacks(self) -> None:
+        while True:
+            with self.mutex:
+                if not self._callbacks:
+                    self._callback_threads -= 1
+                    return
+                callback = self._callbacks.popleft()
+            try:
+                callback()
+            except BaseException:
+                log.exception("a callback raised")
+
+    def remember_socket(self, descriptor: int) -> None:
+        if hasattr(os, "fork"):
+            self.sockets[descriptor] = os.fstat(descriptor)
 
     def after_fork(self) -> None:
         """In the child: lets go of the sockets without a shutdown, which would cut off the parent too."""
-        self.mutex, self.stopped = threading.RLock(), True
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in self.descriptors():
-            if descriptor >= 0:
-                os.dup2(nothing, descriptor, inheritable=False)  # their objects still mean to close them
-        os.close(nothing)
+        self.mutex, self.stopped, self.is_inherited = threading.RLock(), True, True
+        self.ready.clear()
+        with open(os.devnull, "rb") as nothing:
+            for descriptor, socket in list(self.sockets.items()):
+                with contextlib.suppress(OSError):
+                    if os.path.samestat(socket, os.fstat(descriptor)):  # a daemon may have reused the number
+                        os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its object will close it
+
+
+def is_ready(descriptor: int, within: float = 0, to_write: bool = False) -> bool:
+    if not hasattr(select, "poll"):  # as on Windows, and under eventlet
+        return any(select.select([] if to_write else [descriptor], [descriptor] * to_write, [], within))
+    poll = select.poll()  # select() refuses descriptors above 1,023
+    poll.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
+    return bool(poll.poll(within * 1000))

@@ -1,136 +1,194 @@
 """One blocking connection, and the thread that serves it whenever no caller does."""
 
 import contextlib
-import select
 import socket
+import ssl
 import threading
+from functools import partial
 
 import hiredis
 
-from ..runtime import Runtime, now
-from ..transport import DOWN, HUNG_UP, Endpoint, Failure, Peer
+from ..runtime import from_signal_handler, notice_fork, now
+from ..transport import DOWN, HUNG_UP, LOCAL, Endpoint, Failure, Peer
 from ..transport.resp import Parser, Reply
+from .base import Driver, is_ready
 from .redis_py import failure_of, open_socket
 
 LOAN = 0.02  # twice this is the longest that a push can lie unread
-CAN_LEND = hasattr(select, "poll")
+# No wait for a socket is longer, so none depends on a shutdown to wake it, which on Windows it does not.
+BORROWERS_TURN, TURN = 0.1, 1.0
+CHUNK = 65536
+_NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
 class SocketWire:
     """Only one thread at a time uses the socket: TLS breaks if one writes while another reads."""
 
-    socket: socket.socket
-
     def __init__(
-        self, runtime: Runtime, connected: set["SocketWire"], endpoint: Endpoint, peer: Peer, listens: bool
+        self,
+        driver: Driver,
+        work: threading.Lock,
+        endpoint: Endpoint,
+        peer: Peer,
+        timeout: float,
+        listens: bool,
     ) -> None:
-        self._runtime, self._connected, self._peer, self._listens = runtime, connected, peer, listens
+        self._driver, self._peer, self._listens = driver, peer, listens
+        self._socket: socket.socket | None = None
         self._open = True
         self._idle = False  # connected, and free for a caller to borrow
+        self._lent = self._can_lend = False
         self._wanted = False  # a waiter would read this subscriber itself, which spares a thread switch
-        self._batch = b"", 0
+        self._unsent: bytes | memoryview = b""
+        self._owed = 0
         self._replies: list[Reply] | Failure = []
-        self._work = threading.Lock()  # released to set the thread going
-        self._work.acquire()
+        self._work = work  # released to set the thread going
+        work.acquire()
         self._parser = Parser()
-        name = f"redislock-{'subscriber' if listens else 'connection'}"
-        threading.Thread(target=self._serve, args=(endpoint,), name=name, daemon=True).start()
+        driver.soon(partial(self._start, endpoint, timeout))
+
+    def _start(self, endpoint: Endpoint, timeout: float) -> None:
+        try:
+            if self._open:
+                name = "subscriber" if self._listens else "connection"
+                self._driver.start_thread(partial(self._serve, endpoint, timeout), name)
+        except RuntimeError as error:
+            self._deliver(Failure(LOCAL, f"no thread can be started for a connection ({error})", cause=error))
 
     def flush(self) -> None:
-        if self._idle:
+        if self._idle or not self._open:
+            if self._work.locked():
+                self._work.release()
             self._idle = False
-            self._work.release()
+
+    def has_hung_up(self) -> bool:
+        return not self._socket or is_ready(self._socket.fileno())
 
     def borrow(self) -> bool:
-        self._wanted = CAN_LEND
-        if not self._idle:
+        self._wanted = self._can_lend
+        if not (self._idle and self._can_lend):
+            self.flush()
             return False
-        self._idle = False
-        self._batch = self._peer.take()
+        self._idle, self._lent = False, True
+        self._unsent, self._owed = self._peer.take()
         return True
 
     def use(self, deadline: float) -> None:
-        """The borrower's turn, without the mutex."""
-        payload, owed = self._batch
-        if self._listens and not payload:
-            owed = len(self._readable.poll(max(0, min(deadline - now(), LOAN)) * 1000))
-        self._replies = self._exchange(payload, owed)
+        """The borrower's turn, without the mutex. What it leaves unfinished, the wire's thread finishes."""
+        self._owed = self._owed or self._listens
+        self._replies = self._exchange(
+            max(0, min(deadline - now(), LOAN if self._listens else BORROWERS_TURN))
+        )
 
     def give_back(self) -> None:
         replies, self._replies = self._replies, []
         self._deliver(replies)
-        self._idle = self._open
-        if not replies or self._peer.queue:
+        self._idle, self._lent = self._open, False
+        if not replies or self._owed > 0 or self._unsent or self._peer.queue or not self._open:
             self._wanted = False
             self.flush()
 
     def interrupted(self) -> None:
+        """What was sent and what was read are unknown now, so a later reply could be taken for another's."""
         self._deliver(Failure(DOWN, "the connection's user was interrupted"))
+        self._lent = False
+        self.close()
 
     def close(self) -> None:
-        if not self._open:
-            return
         self._open = self._idle = False
-        # Shutdown wakes a blocked reader. Closing is left to our thread, so no descriptor is reused early.
-        with contextlib.suppress(OSError, AttributeError):
-            self.socket.shutdown(socket.SHUT_RDWR)
-        if self._work.locked():
-            self._work.release()
+        self.flush()
+        self._driver.soon(self._shut_down)
 
-    def _exchange(self, payload: bytes, owed: int) -> list[Reply] | Failure:
-        """Sends, and reads at least `owed` replies."""
-        parser = self._parser
+    def _shut_down(self) -> None:
+        """Wakes a blocked reader. On a copy, because `SSLSocket.shutdown` would turn TLS off for a sender."""
+        if self._socket and not self._driver.is_inherited:
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(fileno=socket.dup(self._socket.fileno())) as copy,
+            ):
+                copy.shutdown(socket.SHUT_RDWR)
+
+    def _exchange(self, longest_wait: float) -> list[Reply] | Failure:
+        """Sends, and reads some of what is owed. If the server is slow it returns early, to be called again.
+
+        It tries before it waits, because each system call means a wait for the GIL in a busy process.
+        """
+        parser, connection = self._parser, self._socket
         replies: list[Reply] = []
-        try:
-            if payload:
-                self.socket.sendall(payload)
-            while len(replies) < owed:
-                size = self.socket.recv_into(parser.buffer)
-                if not size:
+        assert connection
+        while self._unsent or (self._owed > 0 and not replies):
+            try:
+                if self._unsent:
+                    sent = connection.send(self._unsent[:CHUNK])
+                    self._unsent = memoryview(self._unsent)[sent:] if sent < len(self._unsent) else b""
+                elif size := connection.recv_into(parser.buffer):
+                    self._peer.hearing()
+                    replies = parser.replies(size)
+                else:
                     return HUNG_UP
-                replies += parser.replies(size)
-        except (OSError, hiredis.HiredisError) as error:
-            return failure_of(error)
+                continue
+            except (OSError, hiredis.HiredisError) as error:
+                if error.__traceback__ and error.__traceback__.tb_next and from_signal_handler(error):
+                    raise
+                if not isinstance(error, _NOT_YET):
+                    return failure_of(error, connecting=False)
+                to_write = bool(self._unsent) and not isinstance(error, ssl.SSLWantReadError)
+            if not self._open or not is_ready(connection.fileno(), longest_wait, to_write):
+                break
+        self._owed -= len(replies)
         return replies
 
     def _deliver(self, replies: list[Reply] | Failure) -> None:
         if self._open and replies:
             self._peer.failed(replies) if type(replies) is Failure else self._peer.received(replies)
 
-    def _serve(self, endpoint: Endpoint) -> None:
+    def _serve(self, endpoint: Endpoint, timeout: float) -> None:
+        driver, connection = self._driver, None
         try:
-            with open_socket(endpoint) as self.socket:
-                self._connected.add(self)
-                self.socket.settimeout(None)  # a timeout costs a poll before every call
-                if CAN_LEND:
-                    self._readable = select.poll()
-                    self._readable.register(self.socket, select.POLLIN)
-                with self._runtime.mutex:
-                    if self._open:
-                        self._peer.connected()
-                self._pump()
+            connection = open_socket(endpoint, timeout)
+            connection.setblocking(False)
+            self._can_lend = not driver.is_outdated  # else it is green, and belongs to this thread
+            with driver.mutex:
+                self._socket = connection
+                driver.remember_socket(connection.fileno())
+                if self._open:
+                    driver.serve(self._peer.connected)
+            self._pump()
         except Exception as error:
-            with self._runtime.mutex:
-                self._deliver(failure_of(error))
+            with driver.mutex:
+                driver.serve(partial(self._deliver, failure_of(error, connecting=not connection)))
         finally:
-            self._connected.discard(self)
+            with driver.mutex:
+                if connection:
+                    driver.sockets.pop(connection.fileno(), None)
+                    connection.close()
 
     def _pump(self) -> None:
+        driver = self._driver
         replies: list[Reply] | Failure = []
         while True:
-            with self._runtime.mutex:
-                self._deliver(replies)
-                if not self._open:
+            notice_fork()  # a green thread lives on in a child
+            with driver.mutex:
+                if driver.is_inherited:
                     return
-                payload, owed = self._peer.take()
-                self._idle = resting = not payload and (self._wanted or not self._listens)
-            replies = self._rest() if resting else self._exchange(payload, owed or 1)
+                if replies:
+                    driver.serve(partial(self._deliver, replies))
+                if (
+                    not self._open and not self._lent
+                ):  # else the descriptor could be reused under its borrower
+                    return
+                if self._open and not self._unsent and (self._owed <= 0 or self._listens):
+                    self._unsent, self._owed = self._peer.take()
+                    self._owed = self._owed or (self._listens and not (self._wanted and not self._unsent))
+                resting = not self._open or not (self._unsent or self._owed > 0)
+                self._idle = resting and self._open
+            replies = self._rest() if resting else self._exchange(TURN)
 
     def _rest(self) -> list[Reply]:
         """A subscriber is left to callers only while they keep coming back for it."""
         self._wanted = False
         while not self._work.acquire(timeout=LOAN if self._listens else -1):
-            with self._runtime.mutex:
+            with self._driver.mutex:
                 if not self._wanted:
                     self.flush()
                 self._wanted = False

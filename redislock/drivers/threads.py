@@ -1,84 +1,45 @@
-"""Runs operations on threads. A caller steps its own, and one watchdog thread fires the timers."""
+"""Runs a sync caller's operation in the caller's own thread, so that Ctrl-C lands in no other caller's."""
 
 import contextlib
 import contextvars
 import inspect
-import math
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from ..errors import LockError
-from ..runtime import Cleanup, Invoke, Steps, T, Wakeup, now
-from ..transport import Endpoint, Peer
-from .base import Driver
+from ..runtime import Cleanup, Invoke, Steps, T, Wakeup, notice_fork, now
 from .thread_wire import SocketWire
+from .threaded import LONGEST_SLEEP, Threaded
 
-LONGEST_SLEEP = 1.0  # a timed wait does not count suspend, and on Windows cannot be interrupted
 
-
-class ThreadDriver(Driver):
-    most_connections = 4
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._wires: set[SocketWire] = set()
-        self._wakes_at = math.inf
-        # True in a signal handler or finalizer that has interrupted a step. A wait there stops all threads.
-        self._is_inside_step: Callable[[], bool] = self.mutex._is_owned  # type: ignore[attr-defined]
-        self._alarm = threading.Event()
-        threading.Thread(target=self._watch, name="redislock-watchdog", daemon=True).start()
-
-    def connect(self, endpoint: Endpoint, peer: Peer, listens: bool = False) -> SocketWire:
-        return SocketWire(self, self._wires, endpoint, peer, listens)
-
-    def wake_by(self, when: float) -> None:
-        if when < self._wakes_at:
-            self._alarm.set()
-            self._wakes_at = when
-
+class ThreadDriver(Threaded):
     def notify(self, callback: Callable[[], object], is_async: bool) -> None:
         self.in_thread(callback)
 
     def start(self, steps: Steps[object], cleanup: Cleanup) -> None:
-        run, arguments = contextvars.copy_context().run, (self.run, steps, cleanup)
-        threading.Thread(target=run, args=arguments, name="redislock-refresh", daemon=True).start()
-
-    def descriptors(self) -> list[int]:
-        return [wire.socket.fileno() for wire in self._wires]
-
-    def stop(self) -> None:
-        super().stop()
-        self._alarm.set()
-
-    def _watch(self) -> None:
-        while not self.stopped:
-            with self.mutex:
-                self._wakes_at = 0.0
-                self._alarm.clear()
-                wakes_at = self._wakes_at = min(self.run_timers(), now() + LONGEST_SLEEP)
-                if self.stopped:
-                    return
-            self._alarm.wait(wakes_at - now())
+        run = partial(contextvars.copy_context().run, self.run, steps, cleanup)
+        self.soon(partial(self.start_thread, run, "refresh"))
 
     def finish(self, steps: Steps[None], cleanup: Cleanup | None = None) -> None:
-        """As `run`, for the operations that a signal handler may ask for."""
+        """As `run`, for the operations that a signal handler may ask for at any moment."""
+        if not self.mutex._is_owned():  # type: ignore[attr-defined]
+            return self.run(steps, cleanup)
+        threading.Thread(
+            target=self._run_quietly, args=(steps, cleanup), name="redislock-release", daemon=False
+        ).start()
+        return None
 
-        def run_later() -> None:
-            with contextlib.suppress(LockError):
-                self.run(steps, cleanup)
-
-        if self._is_inside_step():
-            threading.Thread(target=run_later, name="redislock-release", daemon=False).start()
-        else:
+    def _run_quietly(self, steps: Steps[None], cleanup: Cleanup | None) -> None:
+        with contextlib.suppress(LockError):
             self.run(steps, cleanup)
 
     def run(self, steps: Steps[T], cleanup: Cleanup | None = None) -> T:
-        """Runs an operation in the calling thread, so that Ctrl-C lands in no other caller's.
-
-        The thread borrows a connection that nobody else is using, to spare the trip through another thread.
-        """
+        """The thread borrows a connection that nobody else is using, to spare the trip through another."""
+        notice_fork()
         mutex = self.mutex
-        if self._is_inside_step():
+        if mutex._is_owned():  # type: ignore[attr-defined]
+            # A signal handler or finalizer has interrupted a step. A wait here would stop every thread.
             raise LockError("only release() and close() can be called from a signal or logging handler")
         wire: SocketWire | None = None  # while it is borrowed
         wakeup: Wakeup | None = None
@@ -104,25 +65,42 @@ class ThreadDriver(Driver):
                         # Named first, so that an interruption inside `borrow` is seen to.
                         wire, wakeup.source = wakeup.source, None  # type: ignore[assignment]
                         if not (wire and wire.borrow()):
-                            wire, gate = None, threading.Lock()
+                            wire, gate = None, self.new_lock()
                             gate.acquire()
-                            wakeup.waiter = gate.release
+                            wakeup.waiter = partial(_open, gate)
                 if type(awaited) is Invoke:
                     result = _invoke(awaited.function)
+                    notice_fork()
+                    mutex = self.mutex
                 elif wire:
                     wire.use(awaited.deadline)
                 else:
                     gate.acquire(timeout=max(0, min(awaited.deadline - now(), LONGEST_SLEEP)))
-        except BaseException:
-            with mutex:
-                if wakeup:
-                    wakeup.waiter = None
-                steps.close()
-                if wire:
-                    wire.interrupted()
-            if cleanup:
-                self.run(cleanup())
+        except BaseException as error:
+            try:
+                self._unwind(steps, wire, cleanup, error)
+            except BaseException as interruption:
+                self._unwind(steps, wire, cleanup, interruption)
+                raise
             raise
+
+    def _unwind(
+        self, steps: Steps[object], wire: SocketWire | None, cleanup: Cleanup | None, error: BaseException
+    ) -> None:
+        while self.mutex._is_owned():  # type: ignore[attr-defined]
+            self.mutex.release()  # Python 3.14 can raise between the start of a `with` and its body
+        with self.mutex:
+            self.after(error)
+            steps.close()
+            if wire:
+                wire.interrupted()
+        if cleanup:
+            self.run(cleanup())
+
+
+def _open(gate: threading.Lock) -> None:
+    if gate.locked():
+        gate.release()
 
 
 def _invoke(function: Callable[[], object]) -> tuple[object, Exception | None]:

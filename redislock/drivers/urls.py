@@ -17,6 +17,7 @@ def target_of_url(url: str, parse: Parse) -> Target:
         parts = None
     if not parts or parts.fragment or re.match(r"[^=]*@", parts.query):
         raise ValueError(f"the Redis URL is malformed; {_ESCAPE_HINT}")
+    parts = parts._replace(scheme=parts.scheme.replace("valkey", "redis"))
     if parts.scheme in ("redis+sentinel", "rediss+sentinel"):
         return _from_sentinel_url(parts, parse)
     return Target((_endpoint(parts, parse),))
@@ -40,7 +41,9 @@ def _from_sentinel_url(parts: SplitResult, parse: Parse) -> Target:
 
 def _endpoint(parts: SplitResult, parse: Parse) -> Endpoint:
     if parts.scheme not in ("redis", "rediss", "unix"):
-        raise ValueError("a Redis URL starts with redis://, rediss://, unix:// or redis+sentinel://")
+        raise ValueError(
+            "a Redis URL starts with redis://, rediss://, valkey://, valkeys://, unix:// or redis+sentinel://"
+        )
     # redis-py would read a missing host as localhost and a bad database as 0: another lock altogether.
     if not (parts.path if parts.scheme == "unix" else parts.hostname):
         raise ValueError(f"the Redis URL names no host; {_ESCAPE_HINT}")

@@ -1,6 +1,7 @@
 """Taking locks: one through its queue, or several in order. If this fails, the caller abandons the lease."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -59,7 +60,7 @@ def wait_in_line(
     keys, options = claim.keys, claim.options
     started = asked_at = now()
     beat = late = polls = 0
-    warned = False
+    warned, connect_by = False, deadline if deadline < math.inf else 0
     while True:
         shard = transport.shard(keys.slot)
         address, waiting, beat = shard.listen() if shard else None, asked_at < deadline, beat + 1
@@ -67,7 +68,9 @@ def wait_in_line(
             keys, claim.owner, options, b"%d %b" % (beat, address or protocol.POLL) if waiting else b""
         )
         gives_up_at = asked_at + options.outage
-        reply = yield from transport.request(request, deadline if deadline < gives_up_at else gives_up_at)
+        reply = yield from transport.request(
+            request, deadline if deadline < gives_up_at else gives_up_at, connect_by
+        )
         if not address and type(reply) is not Failure and (shard := transport.shard(keys.slot)):
             shard.listen()
         if type(reply) is Granted and session.accept(claim, reply):
@@ -84,7 +87,8 @@ def wait_in_line(
             # The script has taken us out of the queue, unless it refused before it got that far.
             claim.settle(not reply.resent and (beat == 1 or type(reply) is not Incompatible))
             return reply
-        session.counts.waited += claim.join_queue()
+        if claim.join_queue():
+            start_waiting(session, claim.leases, keys)
         if not warned and asked_at - started > options.ttl:
             warned = True
             log.warning("still waiting for lock %r, which is %s", keys.name, records.describe(reply.holder))
@@ -103,6 +107,13 @@ def wait_in_line(
             return None
         session.require_open()
         asked_at = now()
+
+
+def start_waiting(session: Session, leases: list[LeaseState], keys: LockKeys) -> None:
+    session.counts.waited += 1
+    for lease in leases:
+        if lease.observer:
+            lease.observer._on_wait(keys)
 
 
 def _incompatible(keys: LockKeys, options: Options, reply: Incompatible) -> LockError:
@@ -156,7 +167,9 @@ def _try_together(
     options, transport = lease.options, session.servers.only("lock_all()")
     claims = [session.new_claim(keys, options, lease.add) for keys in batch]
     requests = [protocol.acquire(claim.keys, claim.owner, options) for claim in claims]
-    replies = yield from transport.request_many(requests, min(deadline, now() + options.ttl))
+    replies = yield from transport.request_many(
+        requests, min(deadline, now() + options.ttl), deadline if deadline < math.inf else 0
+    )
     session.require_open()
     kept = 0
     for index, (claim, reply) in enumerate(zip(claims, replies, strict=True)):

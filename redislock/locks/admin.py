@@ -6,6 +6,7 @@ from ..runtime import Steps, now
 from ..transport import Failure, Transport
 from . import protocol, records, scripts
 from .keys import LockKeys
+from .options import shown
 from .protocol import Page
 from .records import LockInfo, Reading
 from .session import Session
@@ -84,7 +85,7 @@ class Listing:
 def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[bool]:
     """Reads the holders and frees exactly those, so that a second try cannot evict a successor."""
     if token is not None and not isinstance(token, str):
-        raise TypeError(f"token must be a string, not {token!r}")
+        raise TypeError(f"token must be a string, not {shown(token)}")
     reading, requests = (yield from _read_one(session, keys)), []
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
         if holder.token == token or (token is None and holder.mode != "foreign"):

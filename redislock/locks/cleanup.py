@@ -69,5 +69,5 @@ class Cleanup:
 
     def settle_down(self) -> Steps[None]:
         deadline = now() + GRACE
-        while self.pending and not self._runtime.stopped and now() < deadline:
+        while (self.pending or self._runtime.ready) and not self._runtime.stopped and now() < deadline:
             yield sleep(0.001)

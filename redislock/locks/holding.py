@@ -11,12 +11,13 @@ from ..runtime import Steps, now
 from ..transport import Failure, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
-from .options import SHORTEST_TTL, Duration, covering, seconds
+from .options import SHORTEST_TTL, Duration, covering, seconds, shown
 from .protocol import Granted
 from .session import Session
 from .state import GONE, Claim, LeaseState
 
 MOST_WORDS = 7000  # Lua's stack holds 8,000 values
+LONGEST_TICKET = 50_000  # a name and a label of 1,024 bytes each, escaped
 _TICKET = "redislock1."
 
 
@@ -48,9 +49,9 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
         raise ValueError(f"call() takes a command of 1 to {MOST_WORDS:,} words, not {len(words):,}")
     for word in words:
         if type(word) is bool or not isinstance(word, Word):
-            raise TypeError(f"each word of a command must be str, bytes, int or float, not {word!r}")
+            raise TypeError(f"each word of a command must be str, bytes, int or float, not {shown(word)}")
     transport, claim = session.servers.only("call()"), _only_claim(lease, "call")
-    command, what = list(map(encode, words)), f"{words[0]!r} under lock {claim.keys.name!r}"
+    command, what = list(map(encode, words)), f"{shown(words[0])} under lock {claim.keys.name!r}"
     its_keys = (yield from _keys_of(transport, claim, command, what)) if transport.topology.slots else []
     reply = yield from transport.request(
         protocol.call(claim.keys, claim.owner, command, its_keys), claim.deadline
@@ -60,12 +61,14 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
             raise LockUnavailable(
                 f"outcome unknown: {what} was sent, but the reply from {transport.site.target} was lost "
                 f"({reply.message}); read the data before you try again"
-            )
+            ) from reply.cause
         require_held(lease)
         raise transport.unavailable(f"run {what}", reply, scripts.CALL)
     if not reply.held:
         claim.lose(GONE)
-        raise LockLost(lease.loss or f"lock {claim.keys.name!r} was released before {words[0]!r} could run")
+        raise LockLost(
+            lease.loss or f"lock {claim.keys.name!r} was released before {shown(words[0])} could run"
+        )
     if reply.error:
         raise ResponseError(reply.error)
     return transport.site.target.decoded(reply.reply)
@@ -81,7 +84,7 @@ def _keys_of(transport: Transport, claim: Claim, command: list[bytes], what: str
     for key in keys:
         if slot_of(key) != claim.keys.slot:
             raise ValueError(
-                f"key {key!r} is not in the slot of lock {claim.keys.name!r}; give both the same {{hash tag}}"
+                f"key {shown(key)} is not in the slot of lock {claim.keys.name!r}; give both the same {{hash tag}}"
             )
     return keys
 
@@ -119,6 +122,7 @@ def read_ticket(ticket: str) -> Ticket:
     if not isinstance(ticket, str):
         raise TypeError(f"a ticket is the string that detach() returned, not {type(ticket).__name__}")
     try:
+        ticket = ticket[:LONGEST_TICKET]
         name, mode, owner = json.loads(base64.urlsafe_b64decode(ticket.strip().split(_TICKET, 1)[1]))
         return Ticket(name, mode.encode(), owner.encode("latin-1"))
     except (ValueError, TypeError, IndexError, AttributeError):

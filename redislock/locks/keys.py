@@ -8,6 +8,7 @@ from functools import cache
 
 from ..transport import SLOTS, slot_of
 from ..transport.resp import template
+from .options import shown
 
 LONGEST_NAME = 1024
 MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
@@ -35,15 +36,17 @@ def _tags() -> "array[int]":
 
 def encode_name(name: str, what: str = "a lock's name") -> bytes:
     if not isinstance(name, str):
-        raise TypeError(f"{what} must be a string, not {name!r}")
+        raise TypeError(f"{what} must be a string, not {shown(name)}")
     try:
-        encoded = name.encode()
+        encoded = name.encode() if len(name) <= LONGEST_NAME else b""
     except UnicodeEncodeError:
-        raise ValueError(f"{what} must be valid Unicode, not {name!r}") from None
+        raise ValueError(f"{what} must be valid Unicode, not {shown(name)}") from None
     if not 0 < len(encoded) <= LONGEST_NAME:
-        raise ValueError(f"{what} must be 1 to {LONGEST_NAME:,} bytes long, not {len(encoded):,}")
+        raise ValueError(
+            f"{what} must be 1 to {LONGEST_NAME:,} bytes long, not {len(encoded) or len(name):,}"
+        )
     if "~rl{" in name:
-        raise ValueError(f"{what} must not contain '~rl{{', which marks redislock's own keys: {name!r}")
+        raise ValueError(f"{what} must not contain '~rl{{', which marks redislock's own keys: {shown(name)}")
     return encoded
 
 
@@ -53,7 +56,9 @@ class Keyspace:
     def __init__(self, prefix: str) -> None:
         self.prefix = b"" if prefix == "" else encode_name(prefix, "prefix")
         if "{" in prefix and not re.match(r"[^{]*\{[^}]+\}", prefix):
-            raise ValueError(f"a '{{' in a prefix must open a whole hash tag, as in '{{app}}:': {prefix!r}")
+            raise ValueError(
+                f"a '{{' in a prefix must open a whole hash tag, as in '{{app}}:': {shown(prefix)}"
+            )
 
     def keys(self, text: str) -> LockKeys:
         name = encode_name(text)
@@ -77,7 +82,9 @@ class Keyspace:
     def glob(self, pattern: str) -> bytes:
         """A SCAN pattern for names, in which the prefix is plain text."""
         if not isinstance(pattern, str):
-            raise TypeError(f"pattern must be a string, not {pattern!r}")
+            raise TypeError(f"pattern must be a string, not {shown(pattern)}")
+        if len(pattern) > 4 * LONGEST_NAME:
+            raise ValueError(f"pattern is too long; the limit is {4 * LONGEST_NAME:,} characters")
         return re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self.prefix) + pattern.encode()
 
     def keys_of(self, key: bytes) -> LockKeys | None:

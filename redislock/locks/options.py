@@ -1,6 +1,7 @@
 """A lock's options: checked before any I/O, and turned into the numbers that the rest runs on."""
 
 import math
+import reprlib
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypedDict
@@ -41,14 +42,21 @@ class LockOptions(WaitOptions, total=False):
     shared: bool
 
 
+def shown(value: object) -> str:
+    """For a message: a bad argument can be of any size."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge number"
+    return reprlib.repr(value[:40] if isinstance(value, bytes | bytearray) else value)
+
+
 def seconds(what: str, value: Duration, least: float = 0.0, most: float = LONGEST) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     elif isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {shown(value)}")
     if not least <= value <= most:
         bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:.0f}"
-        raise ValueError(f"{what} must be {bounds} seconds, not {value!r}")
+        raise ValueError(f"{what} must be {bounds} seconds, not {shown(value)}")
     return float(value)
 
 
@@ -58,9 +66,9 @@ def timeout_seconds(timeout: Duration | None) -> float:
 
 def count(what: str, value: int, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{what} must be an integer, not {value!r}")
+        raise TypeError(f"{what} must be an integer, not {shown(value)}")
     if not least <= value <= most:
-        raise ValueError(f"{what} must be from {least:,} to {most:,}, not {value}")
+        raise ValueError(f"{what} must be from {least:,} to {most:,}, not {shown(value)}")
     return value
 
 
@@ -106,7 +114,7 @@ class Options:
         if not type(renew) is type(reentrant) is type(shared) is type(cancel_on_lost) is bool:
             raise TypeError("renew, reentrant, shared and cancel_on_lost must be True or False")
         if on_lost is not None and not callable(on_lost):
-            raise TypeError(f"on_lost must be a function that takes the lease, not {on_lost!r}")
+            raise TypeError(f"on_lost must be a function that takes the lease, not {shown(on_lost)}")
         self.mode = b"%d" % limit if limit else READER if shared else EXCLUSIVE
         self.timeout = timeout_seconds(timeout)
         self.renew, self.reentrant = renew, reentrant
@@ -128,8 +136,8 @@ class Options:
 
 def _label(label: str) -> bytes:
     if not isinstance(label, str):
-        raise TypeError(f"label must be a string, not {label!r}")
-    encoded = label.encode(errors="backslashreplace")
+        raise TypeError(f"label must be a string, not {shown(label)}")
+    encoded = label[: LONGEST_LABEL + 1].encode(errors="backslashreplace")
     if len(encoded) > LONGEST_LABEL:
-        raise ValueError(f"label is {len(encoded):,} bytes long; the limit is {LONGEST_LABEL:,}")
+        raise ValueError(f"label is too long; the limit is {LONGEST_LABEL:,} bytes")
     return encoded

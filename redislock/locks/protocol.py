@@ -143,7 +143,7 @@ _EXTEND = Kind(lambda reply, _at, _resent: bool(reply), scripts.EXTEND, is_posit
 _RELEASE = Kind(_read_release, scripts.RELEASE)
 _HAND_OVER = replace(_RELEASE, answer_last=True)
 _TRANSFER = Kind(lambda fence, at, _: Granted(fence, at) if fence else None, scripts.TRANSFER, is_positive)
-_CALL = Kind(_read_outcome, scripts.CALL, once=True)
+_CALL = Kind(_read_outcome, scripts.CALL, bulky=True, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
 _INSPECT = Kind(_read_page, scripts.INSPECT)
 _SCAN: Kind[tuple[bytes, list[bytes]]] = Kind(lambda reply, _at, _resent: (reply[0], reply[1]))

@@ -4,7 +4,7 @@ Those that fall due at the same rounded time share an alarm, so taking and relea
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ..runtime import Runtime, Steps, log, now
@@ -26,8 +26,9 @@ class Renewable(Protocol):
 
 
 class Watchdog:
-    def __init__(self, runtime: Runtime, servers: Servers, counts: Counts) -> None:
+    def __init__(self, runtime: Runtime, servers: Servers, counts: Counts, reap: Callable[[], None]) -> None:
         self._runtime, self._servers, self._counts = runtime, servers, counts
+        self._reap = reap  # ends what must not be renewed again
         self._alarms: dict[float, set[Renewable]] = {}
         self._alarm_of: dict[Renewable, set[Renewable]] = {}
 
@@ -54,6 +55,7 @@ class Watchdog:
 
     def renew(self, items: Iterable[Renewable]) -> None:
         """Renews these now; those that do not renew are only checked. One shard never waits for another."""
+        self._reap()
         moment, shard_of = now(), self._servers.transports[0].shard
         by_shard = defaultdict(list)
         for item in items:

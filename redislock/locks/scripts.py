@@ -4,13 +4,22 @@ from pathlib import Path
 
 from ..transport import Script
 
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries lua/ inside the package; a checkout keeps it beside.
-_FOLDER = (_PACKAGE if (_PACKAGE / "lua").is_dir() else _PACKAGE.parent) / "lua" / "v1"
+_CHECKOUT = Path(__file__).parents[2]
+
+
+def _read(file: str) -> bytes:
+    if (_CHECKOUT / "hatch_build.py").is_file() and (
+        path := _CHECKOUT / "lua" / "v1" / f"{file}.lua"
+    ).is_file():
+        return path.read_bytes()
+    # The build puts the files into a module, which any bundler finds without being told.
+    from ._lua import FILES
+
+    return FILES[file]
 
 
 def load(name: str, files: str) -> Script:
-    return Script(name, b"".join((_FOLDER / f"{file}.lua").read_bytes() for file in files.split()))
+    return Script(name, b"".join(map(_read, files.split())))
 
 
 ACQUIRE = load("acquire", "prelude acquire_free holders queue acquire")

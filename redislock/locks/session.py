@@ -19,7 +19,7 @@ from .options import Options
 from .protocol import Granted, Push
 from .renewal import Watchdog
 from .servers import Counts, Servers
-from .state import HELD, WAITING, Claim
+from .state import HELD, WAITING, Claim, Observer
 
 TICK = 1.0
 
@@ -35,17 +35,23 @@ class Config:
     counts: Counts = field(default_factory=Counts)
     dropped: bool = False  # the client has been garbage collected
 
+    @property
+    def scope(self) -> list[str]:
+        """Equal for clients of the same servers and database."""
+        return sorted(target.identity for target in self.targets)
+
 
 class Session:
     def __init__(self, runtime: Runtime, network: Network, config: Config) -> None:
         self.runtime, self.config = runtime, config
         self.keyspace, self.counts = config.keyspace, config.counts
-        self.scope = sorted(f"{target}/{target.database}" for target in config.targets)
+        self.scope = config.scope
         self._id = secrets.token_hex(10).encode()
         self.channel = self.keyspace.channel(self._id)
         self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
         self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
-        self.closed = False
+        self.left: dict[Observer, object] = {}  # leases whose `with` statement has ended with no exit
+        self.closed = self.retired = False
         self._serial = itertools.count(1)
         self._process = b"%d %b" % (os.getpid(), b"_".join(os.fsencode(socket.gethostname()).split()))
         self._to_rewake: set[bytes] = set()
@@ -54,10 +60,11 @@ class Session:
             Transport(Site(runtime, network, each, config.replicas, self)) for each in config.targets
         ]
         self.servers = config.servers(self, transports)
-        self.watchdog = Watchdog(runtime, self.servers, self.counts)
+        self.watchdog = Watchdog(runtime, self.servers, self.counts, self.reap)
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
+        runtime.on_recover = self._recover
         with runtime.mutex:
-            self._tick()
+            runtime.call_at(now() + TICK, self._tick)
 
     def require_open(self) -> None:
         if self.closed:
@@ -138,13 +145,25 @@ class Session:
             self.runtime.call_at(now(), wake)
         self._to_rewake.add(released.keys.key)
 
+    def reap(self) -> None:
+        for lease in list(self.left):
+            lease._on_left()
+            del self.left[lease]
+
+    def _recover(self) -> None:
+        """Alarms, time limits and wake-ups all follow from the claims, so they can be made afresh."""
+        for transport in self.servers.transports:
+            transport.recover()
+        self.recheck(lambda _slot: True)
+
     def _tick(self) -> None:
-        if self.config.dropped and not self.claims and not self.cleanup.pending:
+        if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.pending:
             self.shut_down()
         elif not self.runtime.stopped:
-            self.runtime.call_at(now() + TICK, self._tick)
+            self.reap()
             for transport in self.servers.transports:
                 transport.tick()
+            self.runtime.call_at(now() + TICK, self._tick)  # last, because a timer that fails is run again
 
     def close(self) -> Steps[None]:
         """No lock is released, because its body may still be running."""
@@ -172,6 +191,6 @@ class Session:
     def disown(self) -> None:
         """In a forked child, where no other thread exists."""
         self.closed = True
-        claims, self.claims = self.claims, {}
-        for claim in claims.values():
+        for claim in self.claims.values():
             claim.disown()
+        self.claims, self.left = {}, {}

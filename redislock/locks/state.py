@@ -146,10 +146,10 @@ class Claim:
 
     def lose(self, cause: str) -> None:
         if self.state == HELD:
+            for lease in self.leases:  # first, so that if this is interrupted it is done again
+                lease.lose(self, cause)
             self.state = LOST
             self._on_end(self)
-            for lease in self.leases:
-                lease.lose(self, cause)
 
     def disown(self) -> None:
         """In a forked child, where no callback may run."""
@@ -160,6 +160,11 @@ class Claim:
     def end(self) -> None:
         self.state = ENDED
         self._on_end(self)
+
+    def rest_for(self, min_hold: float, now: float) -> None:
+        """For a lease that re-enters it. The first lease's min_hold already stands for any as long."""
+        if min_hold > self.options.min_hold:
+            self._rests_until = max(self._rests_until, now + min_hold)
 
     def waive_min_hold(self) -> None:
         self._rests_until = 0.0
@@ -173,11 +178,17 @@ class Claim:
 
 
 class Observer(Protocol):
+    """The public lease."""
+
+    def _on_wait(self, keys: LockKeys) -> None:
+        """Raises if the wait could never end."""
+
     def _on_lost(self) -> None: ...
+    def _on_left(self) -> None: ...
 
 
 class LeaseState:
-    __slots__ = ("claims", "ended", "granted", "keys", "loss", "observer", "options")
+    __slots__ = ("claims", "ended", "granted", "keys", "loss", "observer", "options", "statement")
 
     def __init__(
         self, keys: tuple[LockKeys, ...], options: Options, observer: Observer | None = None
@@ -186,15 +197,31 @@ class LeaseState:
         self.claims: list[Claim] = []
         self.granted = self.ended = False
         self.loss: str | None = None
+        self.statement: Callable[[], object] | None = None  # a weak reference, dead once its block is left
 
     def __str__(self) -> str:
         return describe(self.keys)
 
     def add(self, claim: Claim) -> Claim:
-        """A new claim, or for re-entry that of an enclosing lease."""
         self.claims.append(claim)
         claim.leases.append(self)
         return claim
+
+    def reenter(self, claim: Claim, now: float) -> None:
+        claim.rest_for(self.options.min_hold, now)
+        self.add(claim)
+
+    def bind(self, statement: Callable[[], object]) -> None:
+        self.statement = statement
+
+    @property
+    def is_orphan(self) -> bool:
+        """Its `with` statement has ended with no exit."""
+        return self.statement is not None and self.statement() is None
+
+    @property
+    def is_left(self) -> bool:
+        return self.ended or self.is_orphan
 
     def grant(self, now: float) -> list[Claim]:
         """Starts its time limits, on the claims that it took itself. Returns those that this changes."""
@@ -241,7 +268,7 @@ class LeaseState:
 
     def end(self) -> list[Claim]:
         """Stops saying `held`. Returns the claims that Redis must be told about. It may be called again."""
-        self.ended, unsettled = True, []
+        self.ended, self.statement, unsettled = True, None, []
         for claim in self.claims:
             if self in claim.leases:
                 claim.leases.remove(self)

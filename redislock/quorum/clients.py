@@ -1,5 +1,6 @@
 """The public clients: the usual ones, over a quorum engine."""
 
+import itertools
 import sys
 import warnings
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from ..api.base_client import BaseClient, LockType
 from ..api.base_lease import D
 from ..api.client import AsyncClient, Client
 from ..api.lock import AsyncLock, Lock
-from ..drivers.loop import LoopDriver
+from ..drivers.awaiting import AsyncDriver
 from ..drivers.redis_py import target_of
 from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
@@ -17,6 +18,7 @@ from ..locks.options import DEFAULT_TTL, EXCLUSIVE, Duration, LeaseOptions, Opti
 from ..locks.session import Config
 from .servers import Quorum, unsupported
 
+MOST_NODES = 99
 RISKS = (
     "Redlock is deprecated: a process pause, a clock jump or a node that restarts empty can give two "
     "holders, and there is no fence to stop the stale one. Use Client or AsyncClient on a primary with "
@@ -34,7 +36,12 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         ttl: Duration = DEFAULT_TTL,
     ) -> None:
         """`nodes` are URLs or redis-py clients of three or more independent servers."""
+        if isinstance(nodes, str) or hasattr(nodes, "execute_command"):
+            raise TypeError("nodes must be a list of URLs or redis-py clients")
+        nodes = list(itertools.islice(nodes, MOST_NODES + 1))
         super().__init__(nodes, prefix=prefix, ttl=ttl, replicas=0)
+        if all(isinstance(node, str) for node in nodes):
+            self._recipe = nodes, {"acknowledge_risks": True, "prefix": prefix, "ttl": ttl}
         if not acknowledge_risks:
             # Python's default filters show a DeprecationWarning only when it comes from __main__.
             caller = sys._getframe(1)
@@ -42,10 +49,8 @@ class BaseQuorumClient(BaseClient[D, LockType]):
             warnings.warn_explicit(RISKS, DeprecationWarning, *where, module="__main__")
 
     def _configure(self, nodes: Any, keyspace: Keyspace, replicas: int | None) -> Config:
-        if isinstance(nodes, str) or hasattr(nodes, "execute_command"):
-            raise TypeError("nodes must be a list of URLs or redis-py clients")
         targets = tuple(target_of(node, self._asynchronous) for node in nodes)
-        count("the number of nodes", len(targets), 3, 99)
+        count("the number of nodes", len(targets), 3, MOST_NODES)
         addresses = [str(target) for target in targets]
         if repeated := next((each for each in addresses if addresses.count(each) > 1), None):
             raise ValueError(f"{repeated} is listed twice; each node must be a server of its own")
@@ -65,5 +70,5 @@ class QuorumClient(BaseQuorumClient[ThreadDriver, Lock], Client):
     """Redlock for threads: exclusive locks, without fences or a queue."""
 
 
-class AsyncQuorumClient(BaseQuorumClient[LoopDriver, AsyncLock], AsyncClient):
+class AsyncQuorumClient(BaseQuorumClient[AsyncDriver, AsyncLock], AsyncClient):
     """Redlock for asyncio: exclusive locks, without fences or a queue."""

@@ -29,13 +29,15 @@ class Member:
     def _catch_up(self) -> Steps[None]:
         gives_up_at = now() + CATCH_UP_FOR
         batch = 1  # so that a node which is still away is not sent them all
-        while self._missed and not self.transport.topology.closed and now() < gives_up_at:
-            if batch == 1:
-                yield sleep(0.25)
-            replies = yield from self.transport.request_many(self._missed[:batch], 0)
-            if any(isinstance(reply, Failure) for reply in replies):
-                batch = 1
-            else:
-                del self._missed[: len(replies)]
-                batch = MOST_MISSED
-        self._missed.clear()
+        try:
+            while self._missed and not self.transport.topology.closed and now() < gives_up_at:
+                if batch == 1:
+                    yield sleep(0.25)
+                replies = yield from self.transport.request_many(self._missed[:batch], 0)
+                if any(isinstance(reply, Failure) for reply in replies):
+                    batch = 1
+                else:
+                    del self._missed[: len(replies)]
+                    batch = MOST_MISSED
+        finally:
+            self._missed.clear()

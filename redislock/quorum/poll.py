@@ -7,7 +7,7 @@ from ..errors import LockUnavailable
 from ..locks.protocol import Released
 from ..locks.session import Session
 from ..runtime import Steps, T, Wakeup, now
-from ..transport import DOWN, RAW, REFUSED, Failure, Request, Transport
+from ..transport import DOWN, LOCAL, RAW, REFUSED, Failure, Request, Transport
 from ..transport.resp import pack
 from .member import Member
 
@@ -34,14 +34,17 @@ class Electorate:
         progress, size = Wakeup(), len(self.members)
 
         def run(member: Member) -> Steps[None]:
-            answer = yield from self._ask(member, ask)
-            if isinstance(answer, Failure):
-                failures.append(answer)
-                member.missed(releases)
-            else:
-                answers.append(answer)
-            if len(failures) > self.spare or len(answers) >= self.majority:
-                progress.set()
+            answer: T | Failure = Failure(LOCAL, "asking it failed")
+            try:
+                answer = yield from self._ask(member, ask)
+            finally:
+                if isinstance(answer, Failure):
+                    failures.append(answer)
+                    member.missed(releases)
+                else:
+                    answers.append(answer)
+                if len(failures) > self.spare or len(answers) >= self.majority:
+                    progress.set()
 
         for member in self.members:
             self._session.runtime.spawn(self._session.cleanup.counted(run(member)))
@@ -53,7 +56,9 @@ class Electorate:
             yield progress.until(deadline)
         if self._duplicate or len(answers) < self.majority:
             cause = f"{len(failures)} of {size} nodes failed, so the state is unknown"
-            return self._duplicate or Failure(failures[0].code, f"{cause} ({failures[0].message})", True)
+            return self._duplicate or failures[0]._replace(
+                message=f"{cause} ({failures[0].message})", may_have_run=True
+            )
         self.has_worked = True
         return list(answers)
 
@@ -65,7 +70,7 @@ class Electorate:
             failure = None if member.identified else (yield from self._identify(member))
             answer = failure or (yield from ask(member.transport))
         except LockUnavailable as error:
-            answer = Failure(DOWN, str(error))
+            answer = Failure(DOWN, str(error), cause=error.__cause__)
         finally:
             member.owed -= 1
         member.failure = answer if isinstance(answer, Failure) else None

@@ -1,12 +1,13 @@
 """`Servers` by majority: no queue, a vote for every grant, and a roll-back when it fails."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ..errors import LockError, LockUnavailable
 from ..locks import admin, protocol, scripts
-from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up
+from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up, start_waiting
 from ..locks.keys import LockKeys
 from ..locks.protocol import Busy, Granted, Incompatible, Released, Verdict
 from ..locks.records import Holder, LockInfo, Reading
@@ -30,7 +31,7 @@ class Quorum:
         raise unsupported(feature)
 
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
-        session, attempts, heard_at = self._session, 0, now()
+        session, attempts, heard_at, waited = self._session, 0, now(), False
         while True:
             claim, asked_at = session.new_claim(keys, lease.options, lease.add), now()
             votes = yield from self._vote(claim)
@@ -42,14 +43,18 @@ class Quorum:
             # Each attempt has a token of its own, so a late roll-back cannot undo the next one.
             yield from give_up(session, lease, len(lease.claims) - 1)
             if isinstance(votes, Failure):
-                gives_up_at = min(deadline, heard_at + lease.options.ttl)
-                if not self.nodes.has_worked or not votes.transient or now() >= gives_up_at:
+                gives_up_at = min(deadline, heard_at + lease.options.ttl) if self.nodes.has_worked else 0
+                if votes.slow and not self.nodes.has_worked and deadline < math.inf:
+                    gives_up_at = deadline  # connecting may take as long as the caller allows
+                if not votes.transient or now() >= gives_up_at:
                     raise self.unavailable(f"acquire lock {keys.name!r}", votes, scripts.ACQUIRE)
             else:
                 refusal, heard_at = next(vote for vote in votes if not isinstance(vote, Granted)), now()
                 if heard_at >= deadline or not isinstance(refusal, Busy):
                     return refusal
-                session.counts.waited += not attempts
+                if not waited:
+                    waited = True
+                    start_waiting(session, [lease], keys)
             attempts += 1
             yield sleep(min(backoff(attempts, LONGEST_POLL / 4), deadline - now()))
 

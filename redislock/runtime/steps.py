@@ -40,9 +40,9 @@ class Wakeup:
 
     def set(self) -> None:
         self.is_set = True
-        waiter, self.waiter = self.waiter, None
-        if waiter:
-            waiter()
+        if self.waiter:
+            self.waiter()  # it runs nothing itself, and does no harm twice
+            self.waiter = None
 
 
 @final

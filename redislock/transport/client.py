@@ -1,21 +1,24 @@
 """Gets a request to the right node and its reply back: redirects, script loading, retries, giving up."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakSet
 
 from ..errors import LockUnavailable
 from ..runtime import Steps, T, backoff, now, sleep
-from .connection import Exchange
-from .failures import ADVICE, AGAIN, CLOSED, DOWN, Failure
+from .exchange import Exchange
+from .failures import ADVICE, AGAIN, CLOSED, CONNECTING, DOWN, SILENT, Failure
 from .node import Node, Shard
 from .requests import Request, Script
 from .resp import ASKING, PING, with_source
 from .sentinel import SentinelTopology
 from .site import Listener, Site
+from .timing import STEP
 from .topology import Topology
 
 MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
+FREE_RETRIES = 2
 RECONNECT_EVERY = 0.25  # to a node that says it is a replica
 
 
@@ -28,10 +31,13 @@ class Transport:
         self.shard: Callable[[int], Shard | None] = self.topology.node_for
         self._has_worked = False
 
-    def request(self, request: Request[T], until: float, resent: bool = False) -> Steps[T | Failure]:
+    def request(
+        self, request: Request[T], until: float, connect_by: float = 0, resent: bool = False
+    ) -> Steps[T | Failure]:
+        """`connect_by` is the caller's own deadline, if it has one. Connecting may take until then."""
         topology, kind, payload = self.topology, request.kind, request.payload
         asked: Node | None = None  # the node that ASK named
-        detours = failures = 0
+        detours = failures = free_retries = logins = 0
         while True:
             node = asked or topology.primary or topology.node_for(request.slot)
             if node:
@@ -43,12 +49,18 @@ class Transport:
                     self._has_worked = True
                     return kind.read(reply, exchange.sent_at, resent)
             else:
-                reply = (yield from topology.discover()) or Failure(AGAIN, "no node serves the slot")
+                limit = max(connect_by, now() + (0 if failures else STEP)) if connect_by > now() else math.inf
+                reply = (yield from topology.discover(limit)) or Failure(AGAIN, "no node serves the slot")
                 if topology.node_for(request.slot):
                     continue
 
             resent |= reply.may_have_run
             failure: Failure = (CLOSED if topology.closed else reply)._replace(may_have_run=resent)
+            if (
+                failure.code == "NOAUTH" and not logins
+            ):  # a token has expired, and the connection is being replaced
+                logins += 1
+                continue
             if not failure.transient or (kind.once and resent):
                 return failure
             if node and detours < MOST_DETOURS and failure.code in ("NOSCRIPT", "MOVED", "ASK", AGAIN):
@@ -63,14 +75,23 @@ class Transport:
             failures, detours, asked, payload = failures + 1, 0, None, request.payload
             if node:
                 self._learn(node, failure)
-            # A connection that was closed while idle fails at its next use, so that gets one free retry.
-            if failures == 1 and node and failure.code == DOWN:
+            # A connection that was dropped while it was idle fails at its next use, which is no outage.
+            if reply.code == DOWN and reply.may_have_run and free_retries < FREE_RETRIES:
+                free_retries += 1
                 continue
-            # A client that has never had an answer, or only a replica's, more likely has the wrong address.
-            misdirected = failure.code == "READONLY" and not topology.can_move
-            if now() >= until or not (self._has_worked or (topology.has_answered and not misdirected)):
+            left = self._retry_until(failure, until, connect_by) - now()
+            if left <= 0:
                 return failure
-            yield sleep(min(backoff(failures, request.reply_timeout / 4), until - now()))
+            yield sleep(min(backoff(failures, request.reply_timeout / 4), left))
+
+    def _retry_until(self, failure: Failure, until: float, connect_by: float) -> float:
+        if failure.code == CONNECTING:
+            return max(until, connect_by)
+        misdirected = failure.code == "READONLY" and not self.topology.can_move
+        if self._has_worked or (self.topology.has_answered and not misdirected):
+            return until
+        # A client that has never had an answer, or only a replica's, more likely has the wrong address.
+        return connect_by if failure.slow else 0
 
     def _learn(self, node: Node, failure: Failure) -> None:
         if failure.code == "READONLY" and now() > node.reset_at + RECONNECT_EVERY:
@@ -78,10 +99,12 @@ class Transport:
         if failure.code != "TRYAGAIN":
             self.topology.suspect(node)
 
-    def request_many(self, requests: Sequence[Request[T]], until: float) -> Steps[list[T | Failure]]:
+    def request_many(
+        self, requests: Sequence[Request[T]], until: float, connect_by: float = 0
+    ) -> Steps[list[T | Failure]]:
         """Requests of one kind, in one round trip per node if all goes well. The replies are in order."""
         if len(requests) == 1:
-            return [(yield from self.request(requests[0], until))]
+            return [(yield from self.request(requests[0], until, connect_by))]
         replies: list[T | Failure] = [Failure(AGAIN, "not sent")] * len(requests)
         todo, node_for = list(range(len(requests))), self.topology.node_for
         while todo:
@@ -92,7 +115,11 @@ class Transport:
                 break
             # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
             first = todo.pop(0)
-            reply = replies[first] = yield from self.request(requests[first], until, _resent(replies[first]))
+            reply = last = replies[first]
+            if not (type(last) is Failure and last.code == SILENT and now() >= until):  # it has had its time
+                reply = replies[first] = yield from self.request(
+                    requests[first], until, connect_by, _resent(last)
+                )
             if isinstance(reply, Failure):
                 slot = requests[first].slot
                 node = None if reply.code == "TRYAGAIN" else node_for(slot)
@@ -168,6 +195,11 @@ class Transport:
         for node in list(self.topology.nodes.values()):
             node.subscriber.check()
 
+    def recover(self) -> None:
+        for node in self.topology.nodes.values():
+            for pool in node.pools:
+                pool.check_soon()
+
     def unavailable(self, doing: str, failure: Failure, script: Script | None = None) -> LockUnavailable:
         return unavailable(f"{doing} on {self.site.target}", failure, script)
 
@@ -176,7 +208,9 @@ def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnav
     cause, advice = failure.message.rstrip("."), ADVICE.get(failure.code)
     if script and failure.unsupported and (command := script.command_behind(cause)):
         cause, advice = f"{command} was refused: {cause}", ADVICE["NOPERM"]
-    return LockUnavailable(f"cannot {doing}: {cause}" + (f"; {advice}" if advice else ""))
+    error = LockUnavailable(f"cannot {doing}: {cause}" + (f"; {advice}" if advice else ""))
+    error.__cause__ = failure.cause
+    return error
 
 
 def _resent(reply: object) -> bool:

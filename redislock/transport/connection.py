@@ -1,189 +1,178 @@
-"""One command connection. Commands go out in order, and those made at the same time go out together."""
+"""One command connection. It takes batches from its pool's queue, and matches replies to them in order."""
 
 import math
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from typing import Protocol
 
-from ..runtime import Timer, Wakeup, now
-from .endpoints import Endpoint, Wire
-from .failures import SILENT, Failure
+from ..runtime import now
+from .endpoints import Wire
+from .exchange import Exchange
+from .failures import DOWN, HUNG_UP, SILENT, Failure
 from .replicas import FAILING_OVER, LONGEST_WAIT, Check, Replicas
-from .requests import RAW, REPLY_TIMEOUT, Kind
-from .resp import Reply
-from .site import Site
+from .resp import PING, Reply
+from .timing import OVERTIME, SLOWEST_UPLOAD, Timing
 
 LARGEST_BATCH = 1000
-CONNECTING_FACTOR = 1.5  # connecting takes several round trips
+FRESH = 0.2  # a connection that has been silent for longer may have been dropped on the way
+
+# Only a USABLE connection takes work. A SUSPECT one is usable again if it speaks, or if no other can be had.
+OPENING, USABLE, SUSPECT, REPLACED, CLOSED = range(5)
 
 
-class Exchange(Wakeup):
-    """One try of packed commands. Its result is the reply, or with `count` a list of that many."""
+class Owner(Protocol):
+    """A connection's pool."""
 
-    __slots__ = ("count", "kind", "payload", "reply_timeout", "sent_at", "skip", "unjudged")
-
-    def __init__(
-        self,
-        payload: bytes,
-        kind: Kind[Reply] = RAW,
-        reply_timeout: float = REPLY_TIMEOUT,
-        count: int = 0,
-        skip: int = 0,
-    ) -> None:
-        self.is_set, self.deadline, self.source, self.waiter = False, math.inf, None, None
-        self.payload, self.kind, self.reply_timeout, self.count = payload, kind, reply_timeout, count
-        self.result = [] if count else None
-        self.skip = skip  # leading replies to drop
-        self.sent_at = 0.0
-        self.unjudged = False  # its reply must wait for the check of the replicas
-
-
-class Host(Protocol):
-    """The node that a connection leads to."""
-
-    site: Site
-    endpoint: Endpoint
+    queue: deque[Exchange]
+    timing: Timing
     replicas: Replicas
+    waits: bool
 
-    def timed(self, round_trip: float) -> None: ...
-    def reset(self, failure: Failure) -> None: ...
+    def opened(self, connection: "Connection") -> None: ...
+    def spoke(self, connection: "Connection") -> None: ...
+    def lost(self, connection: "Connection", failure: Failure) -> None: ...
+    def logged_out(self) -> None: ...
 
 
 class Connection:
-    def __init__(self, host: Host, waits: bool = False) -> None:
-        self._host, self._runtime = host, host.site.runtime
-        self.waits = waits  # its batches end in WAIT, which blocks whatever is behind it
-        self.wire: Wire | None = None
-        self.ready = False
-        self.queue: deque[Exchange] = deque()
+    wire: Wire
+
+    def __init__(self, pool: Owner) -> None:
+        self._pool, self.state = pool, OPENING
+        self.queue: Sequence[Exchange] = ()  # the pool's, while this is usable
         self.in_flight: deque[Exchange] = deque()
-        self._heard_at = 0.0
-        self._timer: Timer | None = None
-        self._timer_timeout = math.inf
-        self._pardons = 0
-        self._replies_to_time = 0 if host.site.network.most_connections == 1 else 1000
+        self.opened_at = self.heard_at = now()
+        self._replies: list[Reply] = []  # so far, to the first in flight
+        self._checks: dict[
+            Exchange, tuple[Check, dict[Exchange, Reply]]
+        ] = {}  # each with the writes before it
+        self._unjudged: dict[Exchange, dict[Exchange, Reply]] = {}
 
-    def enqueue(self, exchange: Exchange) -> Exchange:
-        """It goes out once an operation waits for it."""
-        if not self.queue and not self.in_flight:
-            self._heard_at = now()
-        if exchange.reply_timeout < self._timer_timeout:
-            self._check_at(now() + exchange.reply_timeout, exchange.reply_timeout)
-        self.queue.append(exchange)
-        if self.ready:
-            exchange.source = self.wire
-        elif self.wire is None:
-            self.wire = self._host.site.network.connect(self._host.endpoint, self)
-        return exchange
-
-    def busy_since(self) -> float:
-        return self.in_flight[0].sent_at if self.in_flight else 0.0
+    def become(self, state: int) -> None:
+        self.state, self.queue = state, self._pool.queue if state == USABLE else ()
 
     def connected(self) -> None:
-        assert self.wire
-        self.ready = self._host.site.has_connected = True
-        self._heard_at = now()
-        self.wire.flush()
+        self.heard_at = now()
+        self._pool.opened(self)
 
     def take(self) -> tuple[bytes, int]:
-        queue, in_flight = self.queue, self.in_flight
-        if not queue or (self.waits and in_flight):
+        pool, in_flight = self._pool, self.in_flight
+        if not self.queue or (pool.waits and in_flight):
             return b"", 0
-        moment, owed, payloads, writes = now(), 0, [], []
-        needs_check = moment >= self._host.replicas.check_at
+        queue, moment, owed, payloads = pool.queue, now(), 0, []
+        writes: dict[Exchange, Reply] = {}
+        needs_check, waits = moment >= pool.replicas.check_at, False
         while queue and owed < LARGEST_BATCH:
-            exchange = queue.popleft()
+            exchange = queue[0]
+            if exchange.kind.once and not self._is_alive(moment):
+                if in_flight or self.state != USABLE:
+                    break
+                # It cannot be sent again, so a PING goes first, and it waits for the answer.
+                queue.appendleft(exchange := Exchange(PING))
             in_flight.append(exchange)
+            queue.popleft()
             exchange.sent_at = moment
             payloads.append(exchange.payload)
             owed += (exchange.count or 1) + exchange.skip
             if needs_check and exchange.kind.needs_replicas:
-                exchange.unjudged = True
-                writes.append(exchange)
+                self._unjudged[exchange], writes[exchange], waits = writes, None, waits or exchange.waits
         if writes:
-            check = self._host.replicas.check(self.waits)
-            in_flight.append(last := Exchange(check.payload, count=check.replies))
-            last.sent_at, last.waiter = moment, partial(self._judge, check, last, writes)
+            check = pool.replicas.check(waits)
+            last = Exchange(
+                check.payload, reply_timeout=max(w.reply_timeout for w in writes), count=check.replies
+            )
+            last.sent_at, last.waits, self._checks[last] = moment, waits, (check, writes)
+            in_flight.append(last)
             payloads.append(check.payload)
             owed += check.replies
         return b"".join(payloads), owed
 
-    def _judge(self, check: Check, answer: Exchange, writes: list[Exchange]) -> None:
-        objection = self._host.replicas.judge(check, answer.result)
-        for write in writes:
-            kind = write.kind
-            if type(answer.result) is Failure:
-                write.result = answer.result
-            elif objection and kind.needs_replicas and not (kind.only_prolongs and objection is FAILING_OVER):
-                replies = write.result if write.count else [write.result]
-                replies = [objection.after_sending() if kind.needs_replicas(r) else r for r in replies]
-                write.result = replies if write.count else replies[0]
-            write.set()
+    def _is_alive(self, moment: float) -> bool:
+        if not self.in_flight and self.wire.has_hung_up():
+            self.failed(HUNG_UP)
+        return self.state == USABLE and moment < self.heard_at + FRESH
+
+    def hearing(self) -> None:
+        self.heard_at = now()
 
     def received(self, replies: Sequence[Reply]) -> None:
-        self._heard_at, self._pardons = now(), 0
-        in_flight = self.in_flight
-        if in_flight and self._replies_to_time:
-            self._replies_to_time -= 1
-            self._host.timed(self._heard_at - in_flight[0].sent_at)
+        self.heard_at, in_flight = now(), self.in_flight
+        if in_flight:
+            self._pool.timing.replied(self.heard_at - in_flight[0].sent_at)
         for reply in replies:
-            if not in_flight:  # an operation that we woke has dropped the connection
-                return
+            if not in_flight:  # such as the error with which a server hangs up
+                return self.failed(reply._replace(code=DOWN) if type(reply) is Failure else HUNG_UP)
             exchange = in_flight[0]
+            if type(reply) is Failure and reply.code == "NOAUTH" and self.state != REPLACED:
+                self._pool.logged_out()
+                if self.state == CLOSED:
+                    return None
             if exchange.skip:
                 exchange.skip -= 1
                 continue
             if exchange.count:
-                exchange.result.append(reply)
-                if len(exchange.result) < exchange.count:
+                self._replies.append(reply)
+                if len(self._replies) < exchange.count:
                     continue
+                reply, self._replies = self._replies, []
+            if not self._checks:
+                exchange.finish(reply)
+            elif exchange in self._unjudged:
+                self._unjudged[exchange][exchange] = reply
             else:
-                exchange.result = reply
-            in_flight.popleft()
-            if not exchange.unjudged:
-                exchange.set()
+                if exchange in self._checks:
+                    self._judge(*self._checks[exchange], reply)
+                    del self._checks[exchange]
+                exchange.finish(reply)
+            in_flight.popleft()  # last, so that `close` finds it if this is interrupted
+        return None if self.state == USABLE else self._pool.spoke(self)
+
+    def _judge(self, check: Check, writes: dict[Exchange, Reply], answer: Reply) -> None:
+        objection = self._pool.replicas.judge(check, answer)
+        for write, reply in writes.items():
+            kind = write.kind
+            if objection and kind.needs_replicas and not (kind.only_prolongs and objection is FAILING_OVER):
+                replies = reply if write.count else [reply]
+                replies = [objection.after_sending() if kind.needs_replicas(r) else r for r in replies]
+                reply = replies if write.count else replies[0]
+            write.finish(reply)
+            del self._unjudged[write]
 
     def failed(self, failure: Failure) -> None:
-        self._host.reset(failure)
+        self._pool.lost(self, failure)
 
-    def drop(self, failure: Failure, keep_wire: bool = False) -> list[Exchange]:
-        """Closes the connection. Returns its exchanges, failed, for the caller to set."""
-        if self.wire and not keep_wire:
-            self.wire.close()
-            self.wire, self.ready = None, False
-        for exchange in self.in_flight:
-            exchange.result = failure.after_sending()
-        for exchange in self.queue:
-            exchange.result = failure
-        failed = [exchange for exchange in (*self.in_flight, *self.queue) if not exchange.unjudged]
+    def awaited(self) -> list[Exchange]:
+        return [
+            exchange for exchange in dict.fromkeys([*self._unjudged, *self.in_flight]) if not exchange.is_over
+        ]
+
+    def check_silence(self, moment: float, held_up: float) -> tuple[bool, float]:
+        """Fails what has waited too long. Says whether a reply is late, and when to look again."""
+        if not self.in_flight:
+            return False, math.inf
+        self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
+        extra = sum(len(each.payload) for each in self.in_flight) / SLOWEST_UPLOAD
+        extra += LONGEST_WAIT if any(check.waits for check, _ in self._checks.values()) else 0
+        is_late, next_at = False, math.inf
+        for exchange in self.awaited():
+            since, limit = (
+                max(self.heard_at, exchange.sent_at),
+                self._pool.timing.for_reply(exchange.reply_timeout),
+            )
+            late_at = since + extra + limit
+            fails_at = late_at if self.state == REPLACED else late_at + limit * (OVERTIME - 1)
+            is_late |= moment >= late_at
+            if moment >= fails_at:
+                # DOWN gets a free retry, which is worth it only if there is another connection.
+                code = DOWN if self.state == REPLACED else SILENT
+                exchange.finish(Failure(code, f"no reply within {fails_at - since:.2g} s", may_have_run=True))
+            else:
+                next_at = min(next_at, fails_at if moment >= late_at else late_at)
+        return is_late, next_at
+
+    def close(self, failure: Failure) -> None:
+        self.become(CLOSED)
+        self.wire.close()
+        for exchange in self.awaited():
+            exchange.finish(failure.after_sending())
         self.in_flight.clear()
-        self.in_flight, self.queue = deque(), deque()
-        return failed
-
-    def _check_at(self, when: float, timeout: float) -> None:
-        self._runtime.cancel(self._timer)
-        self._timer = self._runtime.call_at(when, lambda: self._check_silence(when))
-        self._timer_timeout = timeout
-
-    def _check_silence(self, planned: float) -> None:
-        """Sockets have no timeouts: this one lazy timer stands for all of them."""
-        self._timer_timeout = math.inf
-        if not self.queue and not self.in_flight:
-            return
-        moment = now()
-        timeout = min(exchange.reply_timeout for exchange in (*self.in_flight, *self.queue))
-        allowed = (timeout if self.ready else timeout * CONNECTING_FACTOR) + self.waits * LONGEST_WAIT
-        if moment - planned > 0.1 and self._pardons < 3:
-            # This process was the one held up, and the reply may be lying in the socket.
-            self._pardons += 1
-            self._heard_at = max(self._heard_at, moment - allowed / 2)
-        if moment < self._heard_at + allowed:
-            self._check_at(min(self._heard_at + allowed, moment + timeout), timeout)
-            return
-        failure = Failure(SILENT, f"no reply within {allowed:.2g} s")
-        if self.ready or timeout < REPLY_TIMEOUT:
-            self._host.reset(failure)
-        else:  # a slow name server or credential provider may yet succeed, for the next caller
-            for exchange in self.drop(failure, keep_wire=True):
-                exchange.set()

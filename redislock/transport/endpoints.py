@@ -22,6 +22,11 @@ class Endpoint:
     def address(self) -> tuple[str, int]:
         return self.settings.get("host", "localhost"), int(self.settings.get("port", 6379))
 
+    @property
+    def connect_timeout(self) -> float:
+        """The user's own, or 0."""
+        return float(self.settings.get("socket_connect_timeout") or 0)
+
     def at(self, host: str, port: int) -> "Endpoint":
         return replace(self, settings={**self.settings, "host": host, "port": port})
 
@@ -35,6 +40,10 @@ class Target:
     service: str = ""
     # The user's translation of the addresses that servers announce.
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = field(default=None, repr=False)
+
+    @property
+    def identity(self) -> str:
+        return f"{self}/{self.database}"
 
     def __str__(self) -> str:
         return f"Sentinel service {self.service!r}" if self.sentinels else str(self.seeds[0])
@@ -59,6 +68,9 @@ class Wire(Protocol):
     def flush(self) -> None:
         """Soon, sends what `peer.take()` gives."""
 
+    def has_hung_up(self) -> bool:
+        """Whether there is something to read, though nothing is owed."""
+
     def close(self) -> None: ...
 
 
@@ -73,6 +85,9 @@ class Peer(Protocol):
     def take(self) -> tuple[bytes, int]:
         """The next bytes to send (none if nothing waits), and how many replies they are owed."""
 
+    def hearing(self) -> None:
+        """A part of a reply has come. It needs no mutex."""
+
     def received(self, replies: Sequence[Reply]) -> None: ...
     def failed(self, failure: Failure) -> None: ...
 
@@ -80,5 +95,5 @@ class Peer(Protocol):
 class Network(Protocol):
     most_connections: int  # of one kind to one server
 
-    def connect(self, endpoint: Endpoint, peer: Peer, listens: bool = False) -> Wire:
-        """Starts to connect. A wire that `listens` reads even when it is owed no reply."""
+    def connect(self, endpoint: Endpoint, peer: Peer, timeout: float, listens: bool = False) -> Wire:
+        """Starts to connect, with `timeout` for each step. One that `listens` reads though nothing is owed."""

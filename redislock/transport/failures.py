@@ -5,14 +5,19 @@ from typing import NamedTuple, final
 
 # Our own codes. Redis's are in capitals.
 DOWN = "down"  # the connection failed
-SILENT = "silent"  # it owed a reply for too long
+SILENT = "silent"  # the server has said nothing for too long
+CONNECTING = "connecting"  # an attempt to connect goes on, and may yet succeed
+LOCAL = "local"  # something in this process failed, such as a credential provider or a new thread
+PROXY = "proxy"  # a proxy had trouble with the server behind it
 UNREPLICATED = "unreplicated"  # too few replicas have the write
 AGAIN = "again"  # we have just learned how to ask: send it again at once
 REFUSED = "refused"  # no retry will help
 
-_TRANSIENT = {DOWN, SILENT, UNREPLICATED, "READONLY", "LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN"}
-_TRANSIENT |= {"TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "MOVED", "ASK", "NOSCRIPT", AGAIN}
+_TRANSIENT = {DOWN, SILENT, CONNECTING, LOCAL, PROXY, UNREPLICATED, AGAIN, "READONLY", "LOADING", "BUSY"}
+_TRANSIENT |= {"MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "MOVED", "ASK", "NOSCRIPT"}
 _WRAPPED = re.compile(r"^ERR Error running script.*?: -([A-Z]{3,} .*)", re.DOTALL)  # as Redis 6.2 words it
+# Envoy's errors have no code, and twemproxy's are the system's text for what befell its own connection.
+_OF_A_PROXY = re.compile(r"[a-z]|ERR (upstream|no upstream|Connection|Broken pipe|Operation timed out)")
 ADVICE = {
     "NOPERM": "see the ACL line in redislock's deployment page",
     "OOM": "free some memory or raise maxmemory",
@@ -20,6 +25,7 @@ ADVICE = {
     UNREPLICATED: "check its replicas",
     DOWN: "check the address, and that Redis is running",
     SILENT: "check the network, and Redis's load",
+    CONNECTING: "check the name server and any credential provider, or allow a longer timeout",
 }
 
 
@@ -30,11 +36,16 @@ class Failure(NamedTuple):
     code: str
     message: str
     may_have_run: bool = False
+    cause: BaseException | None = None
 
     @classmethod
     def from_reply(cls, message: str) -> "Failure":
         if wrapped := _WRAPPED.match(message):
             message = wrapped[1]
+        if message.startswith(("unsupported command", "unknown command", "invalid request")):
+            return cls("ERR", message.strip())
+        if _OF_A_PROXY.match(message):
+            return cls(PROXY, message.strip(), may_have_run=True)
         return cls(message.partition(" ")[0], message.strip())
 
     @property
@@ -45,6 +56,15 @@ class Failure(NamedTuple):
     def unsupported(self) -> bool:
         """The server is well, but lacks this command or denies it to this user."""
         return self.code in ("ERR", "NOPERM") and "max number of clients" not in self.message
+
+    @property
+    def unreachable(self) -> bool:
+        return self.code in (DOWN, SILENT, CONNECTING, LOCAL)
+
+    @property
+    def slow(self) -> bool:
+        """More time may be all that is needed."""
+        return self.code in (SILENT, CONNECTING)
 
     def after_sending(self) -> "Failure":
         return self._replace(may_have_run=True)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Protocol
 
 from ..runtime import Source, Steps, log, now, sleep
-from .connection import Connection, Exchange
 from .endpoints import Endpoint
+from .exchange import Exchange
 from .failures import AGAIN, DOWN, Failure
+from .pool import Pool
 from .replicas import FAILING_OVER, FAILOVER_PAUSE, Replicas
-from .resp import PING, Reply, pack
+from .resp import Reply, pack
 from .site import Site
 from .subscriber import Subscriber
 
-FAR = 0.0004  # a best round trip above this is worth more connections; below it, larger batches
-ENOUGH_BATCHES = 50  # to trust that figure
 VERIFY_EVERY = 0.1  # that a primary with replicas is not being replaced, for those who only read
 
 
@@ -47,6 +45,7 @@ class Map(Protocol):
 
     def node_for(self, slot: int) -> Node | None: ...
     def slot_on(self, node: Node) -> int | None: ...
+    def primaries(self) -> list[Node]: ...
     def suspect(self, node: Node) -> None: ...
     def redirect(self, source: Node, failure: Failure) -> Node: ...
     def confirm_primary(self, node: Node) -> Steps[bool]: ...
@@ -58,60 +57,59 @@ class Node:
         self.reset_at = 0.0
         self.replicas = Replicas(site, self._replica_missing)
         self.subscriber = Subscriber(self)
-        # Writes that need a WAIT have connections of their own, so that nothing else queues behind one.
-        self._plain, self._waiting = [Connection(self)], [Connection(self, waits=True)]
-        self._batches, self._round_trip = 0, math.inf
+        # Nothing else should queue behind a WAIT or a large value, so each has connections of its own.
+        self.pools = [Pool(self, waits) for _bulky in (False, True) for waits in (False, True)]
+        self._disrupted_at = 0.0
         self._confirming = False
 
     def send(self, exchange: Exchange) -> Exchange:
-        waits = self.replicas.may_wait and exchange.kind.needs_replicas and now() >= self.replicas.check_at
-        pool = self._waiting if waits else self._plain
-        connection = pool[0]
-        if connection.in_flight and self._round_trip >= FAR and self._batches >= ENOUGH_BATCHES:
-            # A connection with one batch in flight at a time would make this wait a round trip for its turn.
-            connection = min(pool, key=Connection.busy_since)
-            if connection.in_flight and len(pool) < self.site.network.most_connections:
-                pool.append(connection := Connection(self, connection.waits))
-        return connection.enqueue(exchange)
+        if self.replicas.may_wait and exchange.kind.needs_replicas and now() >= self.replicas.check_at:
+            exchange.waits = True
+        return self.pools[2 * exchange.kind.bulky + exchange.waits].enqueue(exchange)
 
     def ask(self, *words: bytes) -> Steps[Reply]:
         """One try of one command."""
         return (yield self.send(Exchange(pack(words))))
 
-    def timed(self, round_trip: float) -> None:
-        self._batches += 1
-        self._round_trip = min(self._round_trip, round_trip)
-
-    def _busy(self) -> list[Connection]:
-        return [each for each in (*self._plain, *self._waiting) if each.queue or each.in_flight]
-
     def drain(self) -> Steps[None]:
-        """Waits out what is under way on other connections, so that what is sent next cannot overtake it."""
-        busy = self._busy()
-        for connection in [] if busy == self._plain and len(busy) == 1 else busy:
-            if connection.queue or connection.in_flight:  # else it has finished meanwhile, or was closed
-                yield connection.enqueue(Exchange(PING))
+        """Waits out what is under way, unless what is sent next could not overtake it."""
+        plain, *others = self.pools
+        if len(plain.connections) > 1 or any(
+            p.queue or any(c.in_flight for c in p.connections) for p in others
+        ):
+            for last in [pool.queue[-1] for pool in self.pools if pool.queue]:
+                yield from last.outlast()
+            for last in [c.in_flight[-1] for pool in self.pools for c in pool.connections if c.in_flight]:
+                yield from last.outlast()
+
+    def disrupted(self, broken: bool) -> None:
+        """A connection is broken or late. The rest may be dead too, or the address may lead elsewhere now."""
+        self._disrupted_at = now()
+        for pool in self.pools:
+            pool.suspect()
+        self.replicas.forget()
+        if broken:
+            self.site.runtime.soon(self.recheck)
+
+    def reconnected(self) -> None:
+        """A new connection is open, so those under suspicion can go."""
+        self.site.has_connected = True
+        self.replicas.forget()
+        if self._disrupted_at:
+            for pool in self.pools:
+                pool.replace_suspects()
+            if self.subscriber.heard_at < self._disrupted_at:
+                self.subscriber.restart()
+            self._disrupted_at = 0.0
 
     def reset(self, failure: Failure) -> None:
-        """Drops every connection: after a failure the same address may lead to another server."""
+        """Drops every connection at once."""
         self.reset_at = now()
-        connections = (*self._plain, *self._waiting)
-        was_connected = any(connection.ready for connection in connections)
-        failed = [exchange for connection in connections for exchange in connection.drop(failure)]
+        for pool in self.pools:
+            pool.close(failure)
         self.replicas.forget()
-        if was_connected:
-            self.subscriber.restart()
-        for exchange in failed:
-            exchange.set()
-        if was_connected:
-            self.recheck()
-
-    def drop_if_idle(self) -> None:
-        """A blocking socket that nobody reads does not show that its server has gone."""
-        if not self._busy():
-            for connection in (*self._plain, *self._waiting):
-                connection.drop(Failure(DOWN, "idle"))
-            self.replicas.forget()
+        self.subscriber.restart()
+        self.site.runtime.soon(self.recheck)
 
     def close(self, failure: Failure) -> None:
         self.subscriber.close()
@@ -119,6 +117,9 @@ class Node:
 
     def any_slot(self) -> int | None:
         return self._topology.slot_on(self)
+
+    def serves_every_slot(self) -> bool:
+        return self._topology.primaries() == [self] and self.any_slot() is not None
 
     def redirected(self, failure: Failure) -> None:
         self._topology.redirect(self, failure)

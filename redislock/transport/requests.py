@@ -12,7 +12,7 @@ from .resp import Reply
 
 SLOTS = 16384
 _BRACE = ord("{")  # a search for a number is five times as fast as one for b"{"
-REPLY_TIMEOUT = 1.0  # the longest that a connection may owe a reply
+REPLY_TIMEOUT = 1.0  # how long a nearby server may be silent while it owes a reply
 
 
 def slot_of(key: bytes) -> int:
@@ -45,6 +45,7 @@ class Kind(Generic[T]):
     script: Script | None = None
     needs_replicas: Callable[[Reply], bool] | None = None  # which replies count only once replicated
     only_prolongs: bool = False  # it changes no owner, so it counts even while a replica is missing
+    bulky: bool = False  # it or its reply may be large, so it keeps off the connections that locks use
     once: bool = False  # it must never run twice
     answer_last: bool = False  # whoever its script pushes to should hear before we do
 

@@ -6,7 +6,7 @@ We ask the Sentinels ourselves: redis-py takes the first answer, even in the mid
 from typing import NamedTuple
 
 from ..runtime import Steps
-from .connection import Exchange
+from .exchange import Exchange
 from .failures import CLOSED, DOWN, Failure
 from .node import Node
 from .resp import pack
@@ -68,7 +68,7 @@ class SentinelTopology(Topology):
         replies = yield node.send(Exchange(b"".join(commands), count=3))
         for reply in [replies] if isinstance(replies, Failure) else replies:
             if isinstance(reply, Failure):
-                return Failure(reply.code, f"Sentinel {node.endpoint}: {reply.message}")
+                return reply._replace(message=f"Sentinel {node.endpoint}: {reply.message}")
         state, replicas, peers = _fields(replies[0]), replies[1], replies[2]
         return View(
             epoch=int(state[b"config-epoch"]),

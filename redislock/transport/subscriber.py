@@ -8,11 +8,19 @@ from typing import Protocol
 
 from ..runtime import Steps, Timer, now
 from .endpoints import Endpoint, Wire
-from .failures import Failure
+from .exchange import Exchange
+from .failures import REFUSED, Failure
+from .pool import Pool
+from .requests import REPLY_TIMEOUT, SLOTS
 from .resp import Reply, pack
 from .site import Site
+from .timing import HOPELESS
 
 QUIET_TOO_LONG = 3.0
+PROBED_SLOTS = range(0, SLOTS, SLOTS // 32)
+PROBE_EVERY = 30.0  # a service can grow from one shard to several
+_PROBE = b"return redis.call('PUBLISH', ARGV[1], '')"
+_SPLIT = Failure(REFUSED, "it is one address over several shards")
 
 
 class Host(Protocol):
@@ -20,12 +28,15 @@ class Host(Protocol):
 
     site: Site
     endpoint: Endpoint
+    pools: list[Pool]
 
     def ask(self, *words: bytes) -> Steps[Reply]: ...
+    def send(self, exchange: Exchange) -> Exchange: ...
+    def serves_every_slot(self) -> bool: ...
     def any_slot(self) -> int | None: ...
     def redirected(self, failure: Failure) -> None: ...
     def recheck(self) -> None: ...
-    def drop_if_idle(self) -> None: ...
+    def disrupted(self, broken: bool) -> None: ...
 
 
 class Subscriber:
@@ -38,12 +49,16 @@ class Subscriber:
         self.queue: list[tuple[bytes, bytes]] = []
         self._unconfirmed: list[tuple[bytes, bytes]] = []
         self._retry: Timer | None = None
-        self._delay = self._heard_at = 0.0
-        self._closed = False
+        self._delay = self.heard_at = self._probed_at = 0.0
+        self._timing = host.pools[0].timing
+        self._closed = self._is_connected = False
         self._has_shard_channels = True
 
     def start(self) -> None:
+        self._site.runtime.soon(self._connect)
         self.dormant = False
+
+    def _connect(self) -> None:
         if self._closed or self.wire:
             return
         owner, slot = self._site.owner, self._host.any_slot()
@@ -51,8 +66,9 @@ class Subscriber:
         if slot is not None and self._has_shard_channels:
             # PUBLISH would cross the whole cluster bus. Any slot of this node keeps a push local.
             self.queue.append((b"SSUBSCRIBE", owner.shard_channel(slot)))
-        self._unconfirmed, self._heard_at = [], now()
-        self.wire = self._site.network.connect(self._host.endpoint, self, listens=True)
+        self._unconfirmed, self.heard_at = [], now()
+        self._is_connected = False
+        self.wire = self._site.network.connect(self._host.endpoint, self, self._timing.step, listens=True)
 
     def send(self, command: bytes, channel: bytes) -> None:
         """Changes a subscription on the open connection."""
@@ -64,7 +80,11 @@ class Subscriber:
 
     def connected(self) -> None:
         assert self.wire
+        self._is_connected, self.heard_at = True, now()
         self.wire.flush()
+
+    def hearing(self) -> None:
+        self.heard_at = now()
 
     def take(self) -> tuple[bytes, int]:
         commands, self.queue = self.queue, []
@@ -72,7 +92,7 @@ class Subscriber:
         return b"".join(map(pack, commands)), 0
 
     def received(self, replies: Sequence[Reply]) -> None:
-        self._heard_at, wire = now(), self.wire
+        self.heard_at, wire = now(), self.wire
         for reply in replies:
             if self.wire is not wire:
                 return
@@ -93,8 +113,27 @@ class Subscriber:
         self.channels.add(channel)
         sharded, own = command == b"SSUBSCRIBE", channel == self._site.owner.channel
         if sharded or (own and all(later != b"SSUBSCRIBE" for later, _ in self._unconfirmed)):
-            self._delay, self.address = 0.0, (b"SPUBLISH " if sharded else b"PUBLISH ") + channel
-            self._host.recheck()
+            address = (b"SPUBLISH " if sharded else b"PUBLISH ") + channel
+            if self._host.serves_every_slot():
+                self._site.runtime.spawn(self._probe(address))
+            else:
+                self._listen_at(address)
+
+    def _listen_at(self, address: bytes) -> None:
+        self._delay, self.address = 0.0, address
+        self._host.recheck()
+
+    def _probe(self, address: bytes) -> Steps[None]:
+        """A service may show several shards as one. What a script publishes there stays on its own shard."""
+        self._probed_at, wire, owner = now(), self.wire, self._site.owner
+        probes = [pack((b"EVAL", _PROBE, b"1", owner.shard_channel(s), owner.channel)) for s in PROBED_SLOTS]
+        hearers = yield self._host.send(Exchange(b"".join(probes), count=len(probes)))
+        if self.wire is not wire:
+            return
+        if type(hearers) is list and 0 in hearers:
+            self._give_up("pushes", _SPLIT)
+        elif not self.address:
+            self.restart() if isinstance(hearers, Failure) else self._listen_at(address)
 
     def _refused(self, failure: Failure) -> None:
         if failure.unsupported and self._unconfirmed and self._unconfirmed[0][0] == b"SUBSCRIBE":
@@ -110,27 +149,32 @@ class Subscriber:
         was_listening = self.address
         self.restart()
         if was_listening:
-            self._host.drop_if_idle()
-            self._host.recheck()
+            self._host.disrupted(broken=True)
 
     def restart(self) -> None:
         if self.wire:
-            self._disconnect()
+            self._site.runtime.cancel(self._retry)
             self._retry = self._site.runtime.call_at(now() + self._delay, self._resume)
+            self._disconnect()
             self._delay = min(self._delay * 2 + 0.02, 0.5)
 
     def _resume(self) -> None:
+        self._disconnect()  # in case that was interrupted
         self.dormant = True
         if self._site.needs_pushes:
             self.start()
 
     def check(self) -> None:
         """Called every second. A connection that only receives cannot tell silence from a dead link."""
-        quiet = now() - self._heard_at
+        quiet = now() - self.heard_at
         if not self.wire or not self._site.needs_pushes:
-            self._heard_at = max(self._heard_at, now() - QUIET_TOO_LONG)
-        elif quiet > QUIET_TOO_LONG + 2:
+            self.heard_at = max(self.heard_at, now() - QUIET_TOO_LONG)
+        elif quiet > (
+            QUIET_TOO_LONG + 1 + self._timing.for_reply(REPLY_TIMEOUT) if self._is_connected else HOPELESS
+        ):
             self.restart()
+        elif self.address and self._probed_at and now() > self._probed_at + PROBE_EVERY:
+            self._site.runtime.spawn(self._probe(self.address))
         elif quiet > QUIET_TOO_LONG and self.address:
             self._site.runtime.spawn(self._ping())
 
@@ -148,12 +192,13 @@ class Subscriber:
             self._host.recheck()
 
     def _disconnect(self) -> None:
-        wire, self.wire, self.address, self.channels = self.wire, None, None, set()
-        if wire:
-            wire.close()
+        self.address, self.channels = None, set()
+        if self.wire:
+            self.wire.close()
             for listeners in self._site.listeners.values():
                 for listener in listeners:
                     listener.disconnected()
+            self.wire = None
 
     def close(self) -> None:
         self._closed, self.dormant = True, False

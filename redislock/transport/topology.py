@@ -1,14 +1,17 @@
 """Which node serves a slot: the one server, a cluster's shard, or the primary that Sentinel names."""
 
+import inspect
+import math
 import random
 from collections.abc import Iterable
 
 from ..runtime import Steps, Wakeup, now, sleep
 from .endpoints import Endpoint
-from .failures import CLOSED, DOWN, Failure
+from .exchange import Exchange
+from .failures import CLOSED, CONNECTING, DOWN, LOCAL, Failure
 from .node import Node
 from .requests import SLOTS
-from .resp import Reply
+from .resp import ASKING, PING, Reply
 from .site import Site
 
 REFRESH_EVERY = 0.1
@@ -23,9 +26,9 @@ class Topology:
         self.slots: list[Node | None] = []
         self.nodes: dict[str, Node] = {}
         self.has_answered = self.closed = False
-        self._discoverers: list[Wakeup] | None = None
+        self._discoverers: list[Wakeup] = []
+        self._discovery: Steps[None] | None = None
         self._discovered_at = 0.0
-        self._failure: Failure | None = None
         self._suspect: Node | None = None
 
     @property
@@ -75,31 +78,33 @@ class Topology:
             self._suspect = node
             self._start_discovery()
 
-    def discover(self) -> Steps[Failure | None]:
+    def discover(self, deadline: float = math.inf) -> Steps[Failure | None]:
         """Reads the map afresh. Callers at the same time share one reading."""
         if self.closed:
             return CLOSED
-        self._start_discovery(done := Wakeup())
-        yield done
-        return self._failure
+        self._discoverers.append(done := Wakeup())
+        done.result = Failure(CONNECTING, "no connection in time")
+        self._start_discovery()
+        failure: Failure | None = yield done.until(deadline)
+        return failure
 
-    def _start_discovery(self, *wakeups: Wakeup) -> None:
-        if self._discoverers is None:
-            self._discoverers = list(wakeups)
-            self.runtime.spawn(self._discover())
-        else:
-            self._discoverers += wakeups
+    def _start_discovery(self) -> None:
+        if not self._discovery or inspect.getgeneratorstate(self._discovery) == inspect.GEN_CLOSED:
+            self.runtime.spawn(discovery := self._discover())
+            self._discovery = discovery
 
     def _discover(self) -> Steps[None]:
+        failure: Failure | None = Failure(LOCAL, "reading the map of servers failed")
         try:
             if now() < self._discovered_at + REFRESH_EVERY:
                 yield sleep(self._discovered_at + REFRESH_EVERY - now())
-            self._failure = CLOSED if self.closed else (yield from self._read_map())
+            failure = CLOSED if self.closed else (yield from self._read_map())
         finally:
             self._discovered_at = now()
-            wakeups, self._discoverers = self._discoverers or [], None
-            for wakeup in wakeups:
+            for wakeup in self._discoverers:
+                wakeup.result = failure
                 wakeup.set()
+            self._discoverers = []
 
     def confirm_primary(self, node: Node) -> Steps[bool]:
         """Whether most of the cluster's primaries say that this node leads. A lone one has nobody to ask."""
@@ -124,12 +129,26 @@ class Topology:
         if self.closed:
             return CLOSED
         self.has_answered |= not isinstance(reply, Failure) or reply.code.isupper()
-        if not isinstance(reply, Failure):
-            return self._use_slots(reply, source)
-        if not reply.unsupported or self.slots:
-            return reply
+        if isinstance(reply, Failure):
+            if not reply.unsupported or self.slots:
+                return reply
+        elif not (refusal := None if self.slots else (yield from self._refusal_to_be_a_node(source, reply))):
+            return CLOSED if self.closed else self._use_slots(reply, source)
+        elif refusal.code != "ERR":
+            return refusal
         self.primary = source
         return None
+
+    def _refusal_to_be_a_node(self, source: Node, ranges: list[Reply]) -> Steps[Failure | None]:
+        """A proxy may pass on the map of the cluster behind it, and must not be bypassed. It has no ASKING."""
+        announced = {
+            ((host or b"").decode(), port) for _, _, *servers in ranges for host, port, *_ in servers
+        }
+        if source.endpoint.address in announced:
+            return None
+        replies = yield source.send(Exchange(ASKING + PING, count=2))
+        reply = replies[0] if type(replies) is list else replies
+        return reply if isinstance(reply, Failure) and reply.code != "NOPERM" else None
 
     def _use_slots(self, ranges: list[Reply], source: Node) -> Failure | None:
         slots: list[Node | None] = [None] * SLOTS

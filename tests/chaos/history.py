@@ -8,7 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-import orjson
+import msgspec
 
 WAITING, HOLDING, ENDED, LAPSED = "waiting", "holding", "ended", "lapsed"
 BROKEN = "broken"  # lost sooner than its `remaining` had promised
@@ -34,7 +34,7 @@ class Writer:
 
     def write(self, name, style, asked, start=0.0, state=WAITING, until=0.0, fence=0):
         fields = (name, style, asked, start, state, until, fence, time.monotonic())
-        self._file.write(orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE))
+        self._file.write(msgspec.json.encode(fields) + b"\n")
 
 
 class History:
@@ -55,7 +55,7 @@ class History:
                 self._offsets[path] = file.tell() - len(unfinished)
             actor = path.stem
             for line in lines:
-                self._add(actor, *orjson.loads(line))
+                self._add(actor, *msgspec.json.decode(line))
 
     def _add(self, actor, name, style, asked, start, state, until, fence, noted):
         entry = self._open.get((actor, name))

@@ -1,0 +1,58 @@
+"""Background work on threads: one watchdog for the timers, and one for each connection."""
+
+import _thread
+import math
+from collections.abc import Callable
+
+from ..errors import LockUnavailable
+from ..runtime import notice_fork, now
+from ..transport import Endpoint, Peer
+from .base import Driver
+from .thread_wire import SocketWire
+
+LONGEST_SLEEP = 1.0  # a timed wait does not count suspend, and on Windows cannot be interrupted
+
+
+class Threaded(Driver):
+    most_connections = 4
+
+    def __init__(self) -> None:
+        super().__init__()
+        # If gevent or eventlet is patched in later, this driver goes on with real threads.
+        self._start_new_thread = _thread.start_new_thread
+        self._wakes_at = math.inf
+        self._alarm = self.new_lock()  # not an Event, whose Python code a signal could leave locked
+
+    def begin(self) -> None:
+        """Once it has a session, whose timers say when to stop."""
+        try:
+            self.start_thread(self._watch, "watchdog")
+        except RuntimeError as error:
+            raise LockUnavailable(f"cannot start the thread that renews leases: {error}") from error
+
+    def start_thread(self, target: Callable[[], object], name: str) -> None:
+        self._start_new_thread(target, ()) if self.is_outdated else super().start_thread(target, name)
+
+    def connect(self, endpoint: Endpoint, peer: Peer, timeout: float, listens: bool = False) -> SocketWire:
+        return SocketWire(self, self.new_lock(), endpoint, peer, timeout, listens)
+
+    def wake_by(self, when: float) -> None:
+        if when < self._wakes_at:
+            if self._alarm.locked():
+                self._alarm.release()
+            self._wakes_at = when
+
+    def stop(self) -> None:
+        super().stop()
+        self.wake_by(-1)
+
+    def _watch(self) -> None:
+        while True:
+            notice_fork()  # a green thread lives on in a child
+            with self.mutex:
+                if self.stopped:
+                    return
+                self._wakes_at = 0.0
+                wakes_at = self._wakes_at = min(self.run_timers(), now() + LONGEST_SLEEP)
+            if not self.stopped:
+                self._alarm.acquire(timeout=max(0, wakes_at - now()))

@@ -1,0 +1,22 @@
+"""The one rule for an exception that can arrive at any instruction, as a signal handler's does.
+
+1. It always reaches the caller. Code that handles errors first asks `from_signal_handler`, and a caller's
+   thread never runs background work.
+2. The driver closes the operation, drops a connection that it was using, and runs the call's cleanup. That
+   needs nothing from the operation and may run twice, so a signal during a cleanup is no different.
+3. The session rebuilds whatever it derives from its claims (`Runtime.recover`).
+4. A `with` statement can end without one line of `__exit__` having run. api/statements.py notices that.
+"""
+
+import itertools
+import traceback
+
+
+def from_signal_handler(error: BaseException) -> bool:
+    """A handler is the one function that is called with the frame which it has interrupted."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, called in itertools.pairwise(frames):
+        for value in list(called.f_locals.values()):
+            if value is interrupted or (type(value) is tuple and any(each is interrupted for each in value)):
+                return True
+    return False
