@@ -2,10 +2,13 @@
 
 import contextlib
 import ctypes
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 
 from .. import exits
 from .keeper import Keeper, signal_group
@@ -19,6 +22,36 @@ class CannotStart(Exception):
     def __init__(self, program: str, error: OSError) -> None:
         super().__init__(f"cannot run {program!r}: {error.strerror}")
         self.status = exits.NOT_FOUND if isinstance(error, FileNotFoundError) else exits.NOT_EXECUTABLE
+
+
+def _callers_environment() -> dict[str, str]:
+    """In the C locale, as under cron, Python sets LC_CTYPE as it starts. Linux remembers what was there."""
+    environment = dict(os.environ)
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as original:
+        entries = (entry.partition("=") for entry in os.fsdecode(original.read()).split("\0"))
+        environment.pop("LC_CTYPE", None)
+        environment.update((name, value) for name, _, value in entries if name == "LC_CTYPE")
+    return environment
+
+
+def _spawn(
+    command: list[str], environment: dict[str, str], prepare: Callable[[], None]
+) -> subprocess.Popen[bytes]:
+    """As execvp, and so flock: an executable file that the system cannot run is a script for sh."""
+
+    def attempt(program: str, words: list[str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words, executable=program, env=environment, close_fds=False, process_group=0, preexec_fn=prepare
+        )
+
+    # Popen's own search would pass over such a script, and run a later program of the same name.
+    program = shutil.which(command[0]) or command[0]
+    try:
+        return attempt(program, command)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    return attempt("/bin/sh", ["/bin/sh", "--", program, *command[1:]])
 
 
 class Job:
@@ -41,11 +74,8 @@ class Job:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCONT})
 
         _prctl(PR_SET_CHILD_SUBREAPER, 1)  # orphans become ours, so that we see them end
-        environment = {**os.environ, **variables}
         try:
-            self._leader = subprocess.Popen(
-                self._command, env=environment, close_fds=False, process_group=0, preexec_fn=prepare
-            )
+            self._leader = _spawn(self._command, _callers_environment() | variables, prepare)
         except OSError as error:
             self._keeper.stand_down()
             if in_foreground:
