@@ -1,8 +1,9 @@
 #!/bin/sh
-# Runs the suite on each server, with each Python and each redis-py at least twice. Needs micromamba,
-# mamba or conda. Arguments go to pytest; ROWS="server:python:redis-py ..." picks other combinations.
+# Runs the suite on each server, Python and redis-py. Needs micromamba, mamba or conda. Arguments go to pytest;
+# ROWS="server:python:redis-py ..." picks other combinations. A Python such as 3.14t is the free-threaded build.
 set -eu
-ROWS=${ROWS:-"redis-server=6.2:3.11:redis==5.3.0 redis-server=7:3.13:redis==5.3.0 redis-server=8:3.13:redis valkey-server:3.11:redis"}
+ROWS=${ROWS:-"redis-server=6.2:3.11:redis==5.3.0 redis-server=7:3.13:redis==5.3.0 redis-server=8:3.13:redis valkey-server:3.11:redis
+    redis-server=8:3.14:redis valkey-server:3.14t:redis"}
 conda=$(command -v micromamba || command -v mamba || command -v conda) || {
     echo "make matrix needs micromamba, mamba or conda" >&2
     exit 1
@@ -16,7 +17,12 @@ for row in $ROWS; do
     servers="$PWD/.tools/$(echo "$server" | tr -d =)" pythons="$PWD/.tools/python$python"
     venv="$PWD/.tools/venv$python-$(echo "$client" | tr -d =)"
     create "$servers" "$server"
-    create "$pythons" "python=$python"
+    unset PYTHON_GIL
+    case $python in
+    # Without PYTHON_GIL=0, importing hiredis turns the GIL back on, and the row would test nothing new.
+    *t) create "$pythons" "python-freethreading=${python%t}"; export PYTHON_GIL=0 ;;
+    *) create "$pythons" "python=$python" ;;
+    esac
     [ -d "$venv" ] || "$pythons/bin/python" -m venv "$venv"
     "$venv/bin/pip" install --quiet --upgrade --editable '.[test]' "$client"
     # Under this name it comes before any other server on PATH.
