@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: test demo lint bench chaos matrix server
+.PHONY: test environments demo lint bench chaos matrix server
 
 test: .venv/dev server
 	$(BIN)/pytest -n 4 $(ARGS)
+
+environments: .venv/environments server
+	$(BIN)/pytest -n 4 tests/environments $(ARGS)
 
 demo: .venv/base
 	$(BIN)/redislock demo
@@ -33,6 +36,6 @@ server:
 	$(BIN)/pip install --quiet --editable '.[testing]'
 	@touch $@
 
-.venv/dev .venv/bench: .venv/base
+.venv/dev .venv/bench .venv/environments: .venv/base
 	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	@touch $@

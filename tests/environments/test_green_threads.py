@@ -1,0 +1,15 @@
+"""gevent and eventlet, patched in at any moment. The scenarios are in `programs/green.py`."""
+
+import sys
+
+import pytest
+
+from ..support.alone import finish
+
+
+@pytest.mark.parametrize("scenario", ["exclusion", "own_permit", "renewal", "one_load", "interruptions"])
+@pytest.mark.parametrize("when", ["before import", "after import", "after first use"])
+@pytest.mark.parametrize("library", ["gevent", "eventlet"])
+def test_it_works_and_is_quiet(host, library, when, scenario):
+    done = finish([sys.executable, "-m", "green", library, when, scenario], 20, env=host.environment)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
