@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: test compat demo lint bench chaos matrix server
+.PHONY: test compat environments demo lint bench chaos matrix server
 
 test: .venv/dev server
 	$(BIN)/pytest -n 4 $(ARGS)
 
 compat: .tools/released/installed .venv/dev server
 	$(BIN)/pytest -n 4 tests/compat $(ARGS)
+
+environments: .venv/environments server
+	$(BIN)/pytest -n 4 tests/environments $(ARGS)
 
 demo: .venv/base
 	$(BIN)/redislock demo
@@ -40,6 +43,6 @@ server:
 	$(BIN)/pip install --quiet --editable '.[testing]'
 	@touch $@
 
-.venv/dev .venv/bench: .venv/base
+.venv/dev .venv/bench .venv/environments: .venv/base
 	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	@touch $@

@@ -59,7 +59,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         self._defaults = Options(self._ttl)
         self._closed = False
         self._engines: dict[object, tuple[Session, D]] = {}  # by event loop, or kind of thread
-        self._recipe: tuple[object, dict[str, object]] | None = (
+        self._recipe: tuple[object, dict[str, Any]] | None = (
             (redis, {"prefix": prefix, "ttl": ttl, "replicas": replicas}) if isinstance(redis, str) else None
         )
         _clients.add(self)
@@ -73,7 +73,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         """The caller's session, and the driver that runs it."""
 
     def _start(self, key: object, driver: D, begin: Callable[[Session], None]) -> tuple[Session, D]:
-        """It takes no lock, which a fork or a signal could leave locked. Of two that race, one is shut down."""
+        """It takes no lock, which a fork could leave locked. Of two that race, one is shut down."""
         sessions.add(session := Session(driver, driver, self._config))
         begin(session)
         engine = self._engines.setdefault(key, (session, driver))

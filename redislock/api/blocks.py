@@ -127,12 +127,15 @@ def current_lease() -> Any:
 
 def leaving(registry: Registry[L], keys: tuple[LockKeys, ...], task: object) -> L:
     """The lease of the block that an exit belongs to."""
-    block: Block[L] | None = innermost.get()
+    block: Block[L] | None = (top := innermost.get())
     while block:
-        lease, is_own = block.lease, block.registry is registry and block.task is task
-        if lease and is_own and block.thread == threading.get_ident() and not lease._state.is_orphan:
-            if block.pop() if block is innermost.get() else block.encloses_caller(task):
-                return lease
+        lease = block.lease
+        is_callers = (
+            block.registry is registry and block.task is task and block.thread == threading.get_ident()
+        )
+        is_open = lease and is_callers and not lease._state.is_orphan
+        if lease and is_open and (block.pop() if block is top else block.encloses_caller(task)):
+            return lease
         block = block.outer
     # Frameworks may enter a block in one thread and context, and leave it in another.
     # If it is a generator's `with` statement, the frame is still the same.

@@ -63,7 +63,8 @@ def _instability(value: object, text: str) -> str | None:
     """Why the text of a value can differ between processes: it shows an address, or a set in its order."""
     if "0x" not in text and "{" not in text and "set()" not in text:
         return None
-    parts, seen, lowered = deque([value]), set(), text.lower()
+    parts, lowered = deque([value]), text.lower()
+    seen: set[int] = set()
     while parts and len(seen) < MOST_PARTS:
         part = parts.popleft()
         if id(part) in seen or isinstance(part, str | bytes | int | float | type | ModuleType):

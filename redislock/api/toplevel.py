@@ -101,7 +101,7 @@ class AnyLock:
         return self._sync_lock().try_acquire()
 
     def release(self) -> None:
-        """Releases the lease that this thread or task took. After `aacquire()`, it does not wait for Redis."""
+        """Releases this thread's or task's lease. After `aacquire()`, it does not wait for Redis."""
         if not self._is_async_caller():
             return self._sync_lock().release()
         lease = blocks.callers_lease(self._async_open, self._async_lock()._keys, running_task())

@@ -51,7 +51,7 @@ class BaseCache(ABC, Generic[D]):
         loader = Options(lease_ttl, label="load")
         loader.outage = REPLY_TIMEOUT  # a reader can go to the database instead
         self._client: BaseClient[D, Any] = client
-        self._codec = codec or ExactJson()
+        self._codec: Codec = codec or ExactJson()
         self._settings = Settings(
             client._config.scope,
             Keyspace(prefix),

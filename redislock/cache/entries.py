@@ -33,7 +33,7 @@ class Codec(Protocol):
 class ExactJson:
     """JSON that refuses what would come back as something else."""
 
-    loads = staticmethod(msgspec.json.decode)
+    loads: Any = staticmethod(msgspec.json.decode)
 
     @staticmethod
     def dumps(value: Any) -> bytes:

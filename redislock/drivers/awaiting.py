@@ -1,4 +1,4 @@
-"""Runs an async caller's operation in the caller's own task. asyncio and trio differ only in how they wait."""
+"""Runs an async caller's operation in its own task. asyncio and trio differ only in how they wait."""
 
 import inspect
 from abc import abstractmethod
@@ -22,13 +22,12 @@ class Body(Protocol):
 
 class AsyncDriver(Driver):
     session: Session
+    body: Callable[[Any], Body]  # given the task
 
     @abstractmethod
     def current_task(self) -> object:
         """The caller's, if it runs on this driver's loop."""
 
-    @abstractmethod
-    def body(self, task: Any) -> Body: ...
     @abstractmethod
     def on_loop(self, action: Callable[[], object]) -> None:
         """From any thread. It does nothing once the loop has ended."""

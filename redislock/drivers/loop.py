@@ -60,7 +60,8 @@ class LoopDriver(AsyncDriver):
         if when >= self._wakes_at or self.loop.is_closed():
             return
         if asyncio._get_running_loop() is not self.loop:  # such as a thread that has looked at `lease.lost`
-            return self.on_loop(self._wake)
+            self.on_loop(self._wake)
+            return
         # Two, because a signal that lands before a callback's first line would end the chain of them.
         delay, earlier, later = (
             max(0, when - now()),
@@ -71,7 +72,6 @@ class LoopDriver(AsyncDriver):
         self._wakes_at = when
         for handle in earlier:
             handle.cancel()
-        return None
 
     def _wake(self) -> None:
         notice_fork()

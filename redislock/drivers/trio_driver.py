@@ -25,7 +25,9 @@ class ScopeBody:
         self._scope.cancel()
 
     def leave(self, error: BaseException | None) -> bool:
-        return bool(self._scope.__exit__(error and type(error), error, error and error.__traceback__))
+        return self._scope.__exit__(
+            type(error) if error else None, error, error.__traceback__ if error else None
+        )
 
 
 class TrioDriver(Threaded, AsyncDriver):

@@ -14,7 +14,7 @@ _after_fork: list[Callable[[], None]] = []
 
 
 def on_fork(action: Callable[[], None]) -> None:
-    """`action` runs in each child, before that goes on from `notice_fork`. It may run again if interrupted."""
+    """`action` runs in each child before `notice_fork` returns there. If interrupted, it runs again."""
     _after_fork.append(action)
 
 

@@ -96,4 +96,4 @@ class Network(Protocol):
     most_connections: int  # of one kind to one server
 
     def connect(self, endpoint: Endpoint, peer: Peer, timeout: float, listens: bool = False) -> Wire:
-        """Starts to connect, with `timeout` for each step. One that `listens` reads though nothing is owed."""
+        """Starts to connect, with `timeout` for each step. One that `listens` is always reading."""
