@@ -127,7 +127,8 @@ def current_lease() -> Any:
 
 def leaving(registry: Registry[L], keys: tuple[LockKeys, ...], task: object) -> L:
     """The lease of the block that an exit belongs to."""
-    block: Block[L] | None = (top := innermost.get())
+    block: Block[L] | None = innermost.get()
+    top: object = block
     while block:
         lease = block.lease
         is_callers = (

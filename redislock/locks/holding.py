@@ -84,7 +84,8 @@ def _keys_of(transport: Transport, claim: Claim, command: list[bytes], what: str
     for key in keys:
         if slot_of(key) != claim.keys.slot:
             raise ValueError(
-                f"key {shown(key)} is not in the slot of lock {claim.keys.name!r}; give both the same {{hash tag}}"
+                f"key {shown(key)} is not in the slot of lock {claim.keys.name!r}; "
+                "give both the same {hash tag}"
             )
     return keys
 

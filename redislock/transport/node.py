@@ -56,9 +56,9 @@ class Node:
         self.site, self._topology, self.endpoint = site, topology, endpoint
         self.reset_at = 0.0
         self.replicas = Replicas(site, self._replica_missing)
-        self.subscriber = Subscriber(self)
         # Nothing else should queue behind a WAIT or a large value, so each has connections of its own.
         self.pools = [Pool(self, waits) for _bulky in (False, True) for waits in (False, True)]
+        self.subscriber = Subscriber(self)
         self._disrupted_at = 0.0
         self._confirming = False
 

@@ -140,7 +140,7 @@ class Topology:
         return None
 
     def _refusal_to_be_a_node(self, source: Node, ranges: list[Reply]) -> Steps[Failure | None]:
-        """A proxy may pass on its cluster's map, yet must not be bypassed. Unlike a node, it has no ASKING."""
+        """A proxy may pass on its cluster's map, yet must not be bypassed. It has no ASKING."""
         announced = {
             ((host or b"").decode(), port) for _, _, *servers in ranges for host, port, *_ in servers
         }
