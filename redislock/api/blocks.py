@@ -84,12 +84,13 @@ class Block(Entry[L]):
     def __init__(self, registry: Registry[L], lease: L, task: object, host: object, frame: FrameType) -> None:
         self.registry, self.lease, self.task, self.thread = registry, lease, task, threading.get_ident()
         self.host = host
+        self.token: Token[Block[Any] | None] | None = None
         self.frame: FrameType | None = frame
         outer = innermost.get()
         while outer and (outer.lease is None or outer.lease._state.ended):
             outer = outer.outer
         self.outer: Block[Any] | None = outer
-        self.token: Token[Block[Any] | None] | None = innermost.set(self)
+        self.token = innermost.set(self)
 
     def close(self) -> None:
         self.registry.pop(self, None)
@@ -142,7 +143,7 @@ def leaving(registry: Registry[L], keys: tuple[LockKeys, ...], task: object) -> 
     # If it is a generator's `with` statement, the frame is still the same.
     blocks = [each for each in list(registry) if isinstance(each, Block)]
     leases: list[tuple[FrameType | None, L]] = [(each.frame, each.lease) for each in blocks if each.lease]
-    by_frame = dict(leases)
+    by_frame = {frame: lease for frame, lease in leases if lease._state.statement}
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame in by_frame:
             return by_frame[frame]

@@ -12,6 +12,7 @@ from ..api.base_lease import D
 from ..api.client import Arguments, AsyncClient, Client
 from ..api.decorator import Function, Template
 from ..drivers.awaiting import AsyncDriver
+from ..drivers.threaded import NoThread
 from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
 from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, shown
@@ -134,7 +135,10 @@ class Cache(BaseCache[ThreadDriver]):
         return value
 
     def _get(self, key: str, load: Load, policy: Policy) -> Any:
-        guard, driver = self._guard()
+        try:
+            guard, driver = self._guard()
+        except NoThread:  # as when Redis is down, but with nothing to make callers share the load
+            return self._value(policy.entry(key, load()) if policy.fallback is NOT_GIVEN else None, policy)
         if self._settings.local_size and (entry := guard.local.get(key)):
             return decode(entry, self._codec)
         found = driver.run(guard.read(key, policy))

@@ -74,8 +74,9 @@ def encode(key: str, value: Any, codec: Codec, stale_ms: int) -> bytes:
         ) from error
     if isinstance(payload, str):
         payload = payload.encode()
-    if len(payload) > LARGEST_VALUE:
-        raise ValueError(f"the value for {key!r} is {len(payload):,} bytes; the limit is {LARGEST_VALUE:,}")
+    if (size := len(payload)) > LARGEST_VALUE:
+        del payload  # or the traceback would keep it
+        raise ValueError(f"the value for {key!r} is {size:,} bytes; the limit is {LARGEST_VALUE:,}")
     return b"rc1 v %d %b" % (stale_ms, payload)
 
 

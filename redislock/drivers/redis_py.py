@@ -135,7 +135,7 @@ def target_of(source: Any, asynchronous: bool) -> Target:
     name = next((home for home in homes if home in _LIBRARIES), None)
     if not name or not hasattr(source, "execute_command"):
         kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
-        raise TypeError(f"expected a Redis URL, or a client of redis-py or valkey-py, not {kind}")
+        raise TypeError(f"expected a Redis URL or a redis-py client (or valkey-py's), not {kind}")
     library = import_module(f"{name}{'.asyncio' * asynchronous}.connection")
     if hasattr(source, "__aenter__") != asynchronous:
         wanted = "a redis.asyncio client" if asynchronous else "a sync redis-py client"

@@ -13,6 +13,10 @@ from .thread_wire import SocketWire
 LONGEST_SLEEP = 1.0  # a timed wait does not count suspend, and on Windows cannot be interrupted
 
 
+class NoThread(LockUnavailable):
+    """Nothing can run in the background, so a client cannot begin."""
+
+
 class Threaded(Driver):
     most_connections = 4
 
@@ -28,7 +32,7 @@ class Threaded(Driver):
         try:
             self.start_thread(self._watch, "watchdog")
         except RuntimeError as error:
-            raise LockUnavailable(f"cannot start the thread that renews leases: {error}") from error
+            raise NoThread(f"cannot start the thread that renews leases: {error}") from error
 
     def start_thread(self, target: Callable[[], object], name: str) -> None:
         self._start_new_thread(target, ()) if self.is_outdated else super().start_thread(target, name)

@@ -17,6 +17,7 @@ class Member:
         self.identified = False
         self.owed = 0
         self.failure: Failure | None = None  # its latest, until it answers again
+        self.heard_at = self.asked_at = 0.0  # the latter, since when it has owed an answer
         self._missed: list[Request[Released]] = []
 
     def missed(self, releases: Sequence[Request[Released]]) -> None:

@@ -7,12 +7,13 @@ from ..errors import LockUnavailable
 from ..locks.protocol import Released
 from ..locks.session import Session
 from ..runtime import Steps, T, Wakeup, now
-from ..transport import DOWN, LOCAL, RAW, REFUSED, Failure, Request, Transport
+from ..transport import DOWN, LOCAL, RAW, REFUSED, SILENT, Failure, Request, Transport
 from ..transport.resp import pack
 from .member import Member
 
 STRAGGLERS = 0.05  # how long a split majority waits for the rest
-MOST_OWED = 8  # by a node that is failing: more would only pile up
+LAG = 0.1
+MOST_OWED = 8  # by a node that is failing, or lags by that much: more would only pile up
 Question = Callable[[Transport], Steps[T | Failure]]
 
 
@@ -63,8 +64,9 @@ class Electorate:
         return list(answers)
 
     def _ask(self, member: Member, ask: Question[T]) -> Steps[T | Failure]:
-        if member.failure and member.owed >= MOST_OWED:
-            return member.failure
+        if member.owed >= MOST_OWED and (member.failure or self._lags(member)):
+            return member.failure or Failure(SILENT, "it lags behind the other nodes")
+        member.asked_at = member.asked_at if member.owed else now()
         member.owed += 1
         try:
             failure = None if member.identified else (yield from self._identify(member))
@@ -74,7 +76,12 @@ class Electorate:
         finally:
             member.owed -= 1
         member.failure = answer if isinstance(answer, Failure) else None
+        member.heard_at = member.heard_at if member.failure else now()
         return answer
+
+    def _lags(self, member: Member) -> bool:
+        most_heard_at = sorted(each.heard_at for each in self.members)[-self.majority]
+        return most_heard_at > max(member.heard_at, member.asked_at) + LAG
 
     def _identify(self, member: Member) -> Steps[Failure | None]:
         """Two addresses of one server would give it two votes."""

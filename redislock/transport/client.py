@@ -49,7 +49,11 @@ class Transport:
                     self._has_worked = True
                     return kind.read(reply, exchange.sent_at, resent)
             else:
-                limit = max(connect_by, now() + (0 if failures else STEP)) if connect_by > now() else math.inf
+                limit = (
+                    max(connect_by, now() + (STEP / 3 if failures else STEP))
+                    if connect_by > now()
+                    else math.inf
+                )
                 reply = (yield from topology.discover(limit)) or Failure(AGAIN, "no node serves the slot")
                 if topology.node_for(request.slot):
                     continue

@@ -33,7 +33,7 @@ class Exchange(Wakeup):
         self.is_set, self.deadline, self.source, self.waiter = False, math.inf, None, None
         self.payload, self.kind, self.reply_timeout, self.count = payload, kind, reply_timeout, count
         self.skip = skip  # leading replies to drop
-        self.sent_at = 0.0  # until it is sent: since when it has had no connection to go on
+        self.sent_at = 0.0  # until it is sent: since when it has waited for a connection
         self.waits = False  # its batch must end in a WAIT
         self.is_over = False
         self.followers: tuple[Wakeup, ...] = ()

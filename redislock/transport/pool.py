@@ -51,12 +51,12 @@ class Pool:
         first = self.connections[0] if self.connections else None
         if first and first.state == USABLE and (self._most == 1 or not first.in_flight):
             exchange.source = first.wire
-        elif connection := self._choose():
+            return exchange
+        exchange.sent_at = now()
+        if connection := self._choose():
             exchange.source = connection.wire
-        else:
-            exchange.sent_at = now()
-            if exchange.sent_at < self._reopens_at:
-                self._make_do()
+        elif exchange.sent_at < self._reopens_at:
+            self._make_do()
         return exchange
 
     def _in_state(self, state: int) -> list[Connection]:
@@ -141,8 +141,8 @@ class Pool:
     def suspect(self) -> None:
         for connection in self._in_state(USABLE):
             connection.become(SUSPECT)
-        for exchange in self.queue:
-            exchange.sent_at = exchange.sent_at or now()
+            for exchange in self.queue:  # a wait behind replies that were coming was no silence
+                exchange.sent_at = max(exchange.sent_at or now(), connection.heard_at)
 
     def replace_suspects(self) -> None:
         for connection in self._in_state(SUSPECT):
