@@ -26,10 +26,12 @@ from ..locks.options import (
     seconds,
     shown,
 )
+from ..locks.scripts import SERVER
 from ..locks.servers import Counts
 from ..locks.session import Config, Session
 from ..locks.state import HELD
 from ..runtime import notice_fork, on_fork
+from ..transport import DEFAULT_GRACE, Caution
 from .base_lease import D
 from .deadlocks import sessions
 from .lock import Maker
@@ -51,22 +53,27 @@ class BaseClient(ABC, Generic[D, LockType]):
         prefix: str = "lock:",
         ttl: Duration = DEFAULT_TTL,
         replicas: int | Literal["auto"] = "auto",
+        restart_grace: Duration = DEFAULT_GRACE,
+        allow_eviction: bool = False,
     ) -> None:
         """`redis` is a URL or a redis-py client. Nothing is sent until the first lock is taken."""
         wanted = None if replicas == "auto" else count('replicas, unless "auto",', replicas, 0, 100)
-        self._config = self._configure(redis, Keyspace(prefix), wanted)
-        self._keyspace, self._ttl = self._config.keyspace, seconds("ttl", ttl, SHORTEST_TTL)
+        if not isinstance(allow_eviction, bool):
+            raise TypeError("allow_eviction must be True or False")
+        self._keyspace, self._ttl = Keyspace(prefix), seconds("ttl", ttl, SHORTEST_TTL)
+        caution = Caution(wanted, seconds("restart_grace", restart_grace), allow_eviction, self._ttl, SERVER)
+        self._config = self._configure(redis, self._keyspace, caution)
         self._defaults = Options(self._ttl)
         self._closed = False
         self._engines: dict[object, tuple[Session, D]] = {}  # by event loop, or kind of thread
-        self._recipe: tuple[object, dict[str, Any]] | None = (
-            (redis, {"prefix": prefix, "ttl": ttl, "replicas": replicas}) if isinstance(redis, str) else None
-        )
+        self._urls: object = redis if isinstance(redis, str) else None
+        self._settings: dict[str, Any] = {"prefix": prefix, "ttl": ttl, "replicas": replicas}
+        self._settings.update(restart_grace=restart_grace, allow_eviction=allow_eviction)
         _clients.add(self)
         weakref.finalize(self, setattr, self._config, "dropped", True).atexit = False
 
-    def _configure(self, redis: Any, keyspace: Keyspace, replicas: int | None) -> Config:
-        return Config((target_of(redis, self._asynchronous),), keyspace, replicas, Deployment)
+    def _configure(self, redis: Any, keyspace: Keyspace, caution: Caution) -> Config:
+        return Config((target_of(redis, self._asynchronous),), keyspace, caution, Deployment)
 
     @abstractmethod
     def _engine(self) -> tuple[Session, D]:
@@ -84,9 +91,9 @@ class BaseClient(ABC, Generic[D, LockType]):
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy has the settings, password included, and no leases."""
-        if not self._recipe:
+        if not self._urls:
             raise TypeError("only a client that was made from a URL can be pickled")
-        return partial(type(self), **self._recipe[1]), (self._recipe[0],)
+        return partial(type(self), **self._settings), (self._urls,)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(str, self._config.targets))}>"

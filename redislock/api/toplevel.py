@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, Unpack
 from ..errors import LockError, LockLost
 from ..locks.keys import encode_name
 from ..locks.options import DEFAULT_TTL, Duration, LockOptions, Options
+from ..transport import DEFAULT_GRACE
 from . import blocks
 from .blocks import Registry, callers_entry, running_task
 from .client import AsyncClient, Client
@@ -28,6 +29,8 @@ def configure(
     prefix: str = "lock:",
     ttl: Duration = DEFAULT_TTL,
     replicas: int | Literal["auto"] = "auto",
+    restart_grace: Duration = DEFAULT_GRACE,
+    allow_eviction: bool = False,
 ) -> None:
     """Says which Redis `lock()` uses: a URL, or a sync redis-py client, an async one, or both.
 
@@ -39,7 +42,14 @@ def configure(
         for kind in (Client, AsyncClient) if isinstance(source, str) else (own,):
             if kind in clients:
                 raise TypeError("configure() takes a URL, or one sync and one async redis-py client")
-            clients[kind] = kind(source, prefix=prefix, ttl=ttl, replicas=replicas)
+            clients[kind] = kind(
+                source,
+                prefix=prefix,
+                ttl=ttl,
+                replicas=replicas,
+                restart_grace=restart_grace,
+                allow_eviction=allow_eviction,
+            )
     global _clients
     _clients = clients
 

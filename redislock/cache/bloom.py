@@ -18,6 +18,7 @@ from ..runtime import Steps, invoke, now
 from ..transport import Failure, Kind, Request, slot_of
 from ..transport.resp import pack
 from .protocol import BLOOM
+from .snapshots import SWEEP_FOR, prepare, swept_run
 
 RETRY_FOR = 5.0
 BATCH = 250  # keys in one script, which holds Redis for a few milliseconds
@@ -54,7 +55,7 @@ class BaseFilter:
                 "this capacity and error_rate need more than the 512 MB that a Redis string holds"
             )
         keyspace, encoded = Keyspace(prefix), encode_name(name, "a filter's name")
-        self._client, self.name = client, name
+        self._client, self.name, self._keyspace = client, name, keyspace
         self._slot = slot_of(keyspace.prefix + encoded)
         self._key = keyspace.stem(self._slot) + b"bloom:" + encoded
 
@@ -63,10 +64,14 @@ class BaseFilter:
 
     def _test(self, session: Session, key: str) -> Steps[bool]:
         transport = session.servers.only("a filter")
-        reply = yield from transport.request(self._request(_TEST, b"test", b"", *_hashes(key)), 0)
+        failure = yield from prepare(transport, self._keyspace, self._slot, SWEEP_FOR)
+        run = swept_run(transport, self._keyspace, self._slot)
+        reply = failure or (
+            yield from transport.request(self._request(_TEST, b"test", b"", *_hashes(key)), 0)
+        )
         if isinstance(reply, Failure) and not reply.transient:
             raise transport.unavailable(f"read filter {self.name!r}", reply, BLOOM)
-        return reply != 0
+        return reply != 0 or not run or swept_run(transport, self._keyspace, self._slot) is not run
 
     def _change(self, session: Session, *arguments: bytes) -> Steps[None]:
         transport, kind = session.servers.only("a filter"), _REMOVE if arguments[0] == b"remove" else _CHANGE
@@ -93,6 +98,7 @@ class BaseFilter:
             raise TypeError("build takes a function that returns the keys: a list made earlier may lack some")
         build = secrets.token_hex(8).encode()
         header = (b"rb1 b %d %d %d %b" % (*self._shape, build)).ljust(HEADER_BYTES)
+        yield from prepare(session.servers.only("a filter"), self._keyspace, self._slot)
         # The keys are read only once other callers' additions land in the new filter.
         yield from self._change(session, b"begin", build, header)
         yield from self._add(session, cast("Iterable[str]", (yield from invoke(load_keys))), build)

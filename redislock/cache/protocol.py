@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ..locks.keys import Keyspace, LockKeys, encode_name
 from ..locks.options import Options, milliseconds
 from ..locks.protocol import NotGranted, Verdict, is_positive, read_acquire, run
-from ..locks.scripts import load
+from ..locks.scripts import ACQUIRE, load
 from ..locks.state import Claim
-from ..transport import Kind, Request, slot_of
+from ..transport import Kind, Request, Run, slot_of
 from ..transport.resp import Reply, pack, pack_words, template
 from .entries import Found
 
@@ -16,6 +16,7 @@ READ = load("cache_read", "cache_read")
 CLAIM = load("cache_claim", "prelude holders queue cache cache_claim acquire_free acquire")
 FILL = load("cache_fill", "prelude holders queue cache cache_fill")
 INVALIDATE = load("cache_invalidate", "prelude holders queue cache cache_invalidate")
+SWEEP = load("cache_sweep", "cache_sweep")
 BLOOM = load("bloom", "bloom")
 FILL_TIMEOUT = 5.0
 _LOCK_KEYS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
@@ -42,6 +43,8 @@ _READ: Kind[tuple[bytes, int] | None] = Kind(
     lambda reply, _at, _: reply and (reply[0], reply[1]), READ, bulky=True
 )
 _CLAIM = Kind(_read_claim, CLAIM, is_positive, bulky=True)
+_WRITE = Kind(read_acquire, ACQUIRE, is_positive)  # unlike a user's lock, it heeds no grace or eviction
+_SWEEP: Kind[bytes] = Kind(lambda cursor, _at, _resent: cursor, SWEEP, bulky=True)
 _FILL = Kind(lambda reply, _at, _resent: bool(reply), FILL, bulky=True)
 _INVALIDATE = Kind(lambda reply, _at, _resent: bool(reply == 1), INVALIDATE, is_positive)
 _END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive, bulky=True)
@@ -76,6 +79,19 @@ def claim(
 ) -> Request[Verdict | Loaded]:
     arguments = owner, options.mode, options.ttl_ms, beat, milliseconds(margin)
     return run(_CLAIM, keys, *arguments, timeout=options.reply_timeout)
+
+
+def write(keys: LockKeys, owner: bytes, options: Options, beat: bytes) -> Request[Verdict]:
+    return run(_WRITE, keys, owner, options.mode, options.ttl_ms, beat, timeout=options.reply_timeout)
+
+
+def sweep(keyspace: Keyspace, slot: int, server: Run, cursor: bytes) -> Request[bytes]:
+    """Its reply is the next cursor, or "done". An old server with no record has lost it to eviction."""
+    when = b"never" if not server.may_be_from_snapshot else b"always" if server.is_young else b"if recorded"
+    arguments = server.id, when, cursor, keyspace.prefix, keyspace.glob("~rl{*")
+    return Request(
+        _SWEEP, slot, pack((b"EVALSHA", SWEEP.sha, b"1", keyspace.stem(slot) + b"run", *arguments))
+    )
 
 
 def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes) -> Request[bool]:

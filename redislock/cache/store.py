@@ -3,7 +3,6 @@
 from functools import partial
 
 from ..errors import LockTimeout, LockUnavailable
-from ..locks import protocol as locks
 from ..locks.acquire import wait_in_line
 from ..locks.cleanup import GRACE
 from ..locks.keys import LockKeys
@@ -11,12 +10,13 @@ from ..locks.protocol import Granted
 from ..locks.session import Session
 from ..locks.state import Claim
 from ..runtime import Steps, Wakeup, log, now
-from ..transport import DOWN, FAILING_OVER, Failure, Request, Shard
+from ..transport import DOWN, Failure, Request, Shard
 from . import entries, protocol
 from .entries import Found
 from .flights import Flight
 from .local import LocalTier
 from .policy import Policy, Settings
+from .snapshots import prepare, sweep, swept_run
 
 REST = 1.0  # for which reads leave alone a shard that has failed
 RETRY_FOR = 5.0  # an invalidation; longer than the pause after a replica has left
@@ -58,21 +58,29 @@ class Store:
         if shard and shard.unverified and (failure := (yield from shard.verify())):
             return self._failed(key, shard, failure)
 
-        if policy.plain:
-            found = yield from self.transport.request(protocol.get(slot, value_key), 0)
+        keyspace, transport = self.settings.keyspace, self.transport
+        run = swept_run(transport, keyspace, slot)
+        if policy.plain and run:
+            found = yield from transport.request(protocol.get(slot, value_key), 0)
             if type(found) is Failure:
                 return self._failed(key, shard, found)
             if self._resting:
                 self._resting.pop(shard, None)
-            if found is None or found.entry.startswith(entries.PLAIN) or found.entry == entries.NOTHING:
+            is_whole = (
+                found is None or found.entry.startswith(entries.PLAIN) or found.entry == entries.NOTHING
+            )
+            if is_whole and swept_run(transport, keyspace, slot) is run:
                 return found
 
         generation, asked_at = self._generation(slot), now()
         request = protocol.read(slot, value_key, policy.ttl + policy.stale if policy.sliding else 0)
-        reply = yield from self.transport.request(request, 0)
+        reply = yield from transport.request(request, 0)
         if isinstance(reply, Failure):
             return self._failed(key, shard, reply)
         self._resting.pop(shard, None)
+        if not run or swept_run(transport, keyspace, slot) is not run:  # a server that we did not know
+            failure = yield from sweep(transport, keyspace, slot)
+            return self._failed(key, shard, failure) if failure else (yield from self.read(key, policy))
         if reply is None or (fresh_for := entries.fresh_for(key, *reply)) is None:
             return None
         # A local hit cannot slide the expiry or start a refresh, so Redis must be asked again in time.
@@ -101,6 +109,7 @@ class Store:
     def claim(self, visit: Visit, key: str, margin: float, deadline: float) -> Steps[Claim | Found | str]:
         """The right to load the key; or else its value, or why the load that we waited for failed."""
         claim, ask = self._new_claim(visit, key), partial(protocol.claim, margin)
+        run = swept_run(self.transport, self.settings.keyspace, claim.keys.slot)
         # A pushed grant is not trusted, because a writer may have stored a value before the hand-over.
         reply = yield from wait_in_line(
             self.session, self.transport, claim, deadline, ask, trust_pushes=False
@@ -109,14 +118,21 @@ class Store:
             return claim
         if not isinstance(reply, protocol.Loaded):
             raise _still_busy(key)
-        shard = self.transport.shard(claim.keys.slot)
-        if isinstance(reply.outcome, Found) and shard and shard.failing_over:
-            raise self.transport.unavailable(f"read cache key {key!r}", FAILING_OVER)
+        if isinstance(reply.outcome, Found):
+            shard = self.transport.shard(claim.keys.slot)
+            failure = (yield from shard.verify()) if shard and shard.unverified else None
+            if not run or swept_run(self.transport, self.settings.keyspace, claim.keys.slot) is not run:
+                failure = Failure(DOWN, "it has just restarted")
+            if failure:
+                raise self.transport.unavailable(f"read cache key {key!r}", failure)
         return reply.outcome
 
     def claim_all(self, visit: Visit, keys: list[str]) -> Steps[list[Claim]]:
         """The claims on those keys that have no value, and that nobody is loading or writing."""
         claims, granted = [self._new_claim(visit, key) for key in keys], []
+        for claim in claims:
+            if (yield from prepare(self.transport, self.settings.keyspace, claim.keys.slot)):
+                break
         requests = [protocol.claim(0, claim.keys, claim.owner, claim.options, b"") for claim in claims]
         replies = yield from self.transport.request_many(requests, now() + RETRY_FOR)
         for claim, reply in zip(claims, replies, strict=True):
@@ -156,7 +172,8 @@ class Store:
 
     def begin_write(self, visit: Visit, key: str, deadline: float) -> Steps[Claim]:
         claim = self._new_claim(visit, key, writes=True)
-        if (yield from wait_in_line(self.session, self.transport, claim, deadline, locks.acquire, True)):
+        yield from prepare(self.transport, self.settings.keyspace, claim.keys.slot)
+        if (yield from wait_in_line(self.session, self.transport, claim, deadline, protocol.write, True)):
             raise _still_busy(key)
         if not (yield from self._invalidate(visit, claim.keys, claim.owner, b"begin", claim.options.ttl_ms)):
             raise LockUnavailable(f"the lock on cache key {key!r} was lost before the write began")

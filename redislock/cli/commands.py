@@ -113,6 +113,8 @@ class _TakesCommand(click.Command):
 @duration_option("--min-hold", help="Keep the lock taken at least this long.")
 @duration_option("--max-hold", help="End the command before it has run this long.")
 @click.option("--label", help="Shown beside this holder.  [default: the program's name]")
+@duration_option("--restart-grace", help="No grant for this long after Redis starts.  [default: 2s]")
+@click.option("--allow-eviction", is_flag=True, help="Run even if Redis may have evicted the lock.")
 @with_deployment
 def run(deployment: Deployment, nonblock: bool, wait: float | None, **options: Any) -> int:
     """Run a command while holding a lock.

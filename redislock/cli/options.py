@@ -33,15 +33,18 @@ class Deployment:
     prefix: str
     quorum: bool
 
-    def client(self) -> Client:
+    def client(self, restart_grace: float | None = None, allow_eviction: bool = False) -> Client:
         import redislock
 
         from . import library_log
 
         library_log.show()
+        settings: dict[str, Any] = {"prefix": self.prefix, "allow_eviction": allow_eviction}
+        if restart_grace is not None:
+            settings["restart_grace"] = restart_grace
         if self.quorum:
-            return redislock.QuorumClient(self.urls, prefix=self.prefix, acknowledge_risks=True)
-        return redislock.Client(self.urls[0], prefix=self.prefix)
+            return redislock.QuorumClient(self.urls, acknowledge_risks=True, **settings)
+        return redislock.Client(self.urls[0], **settings)
 
 
 def with_deployment(command: Command) -> Command:

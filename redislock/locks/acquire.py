@@ -102,7 +102,7 @@ def wait_in_line(
 
         # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
         pushed, shard = claim.pushed_grant(beat, asked_at), transport.shard(keys.slot)
-        needs_confirming = not (trust_pushes and options.renew and shard) or shard.replicated
+        needs_confirming = not (trust_pushes and options.renew and shard) or shard.confirms_grants
         if pushed and not needs_confirming and session.accept(claim, pushed):
             return None
         session.require_open()

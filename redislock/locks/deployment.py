@@ -1,6 +1,7 @@
 """The usual `Servers`: one deployment, whose primaries' word is final."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..runtime import Steps
 from ..transport import Transport
@@ -8,6 +9,7 @@ from . import acquire, admin, protocol
 from .keys import LockKeys
 from .protocol import Busy, Incompatible
 from .records import Reading
+from .renewal import renew_on
 from .session import Session
 from .state import LeaseState
 
@@ -15,7 +17,8 @@ from .state import LeaseState
 class Deployment:
     def __init__(self, session: Session, transports: list[Transport]) -> None:
         self._session, self.transports, self._transport = session, transports, transports[0]
-        self.renew = self.release = self.force = self._transport.request_many
+        self.renew = partial(renew_on, self._transport)
+        self.release = self.force = self._transport.request_many
         self.release_one = self._transport.request
         self.primaries, self.unavailable = self._transport.primaries, self._transport.unavailable
 

@@ -8,7 +8,7 @@ from redis import ResponseError
 
 from ..errors import LockError, LockLost, LockUnavailable
 from ..runtime import Steps, now
-from ..transport import Failure, Transport, slot_of
+from ..transport import DEFAULT_GRACE, Failure, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
 from .options import SHORTEST_TTL, Duration, covering, seconds, shown
@@ -35,6 +35,14 @@ def _only_claim(lease: LeaseState, method: str) -> Claim:
     return lease.claims[0]
 
 
+def in_grace(session: Session, claim: Claim) -> Steps[bool]:
+    """Whether a restart has just lost its key. Then nobody else has been granted the lock."""
+    for transport in session.servers.transports:
+        if (shard := transport.shard(claim.keys.slot)) and type((yield from shard.grace())) is int:
+            return True
+    return False
+
+
 def extend(session: Session, lease: LeaseState, ttl: Duration) -> Steps[None]:
     wanted = covering(seconds("ttl", ttl, SHORTEST_TTL))
     require_held(lease)
@@ -53,9 +61,11 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
     transport, claim = session.servers.only("call()"), _only_claim(lease, "call")
     command, what = list(map(encode, words)), f"{shown(words[0])} under lock {claim.keys.name!r}"
     its_keys = (yield from _keys_of(transport, claim, command, what)) if transport.topology.slots else []
-    reply = yield from transport.request(
-        protocol.call(claim.keys, claim.owner, command, its_keys), claim.deadline
-    )
+    request = protocol.call(claim.keys, claim.owner, command, its_keys)
+    reply = yield from transport.request(request, claim.deadline)
+    if not isinstance(reply, Failure) and not reply.held and (yield from in_grace(session, claim)):
+        yield from extend(session, lease, SHORTEST_TTL)  # which writes it back; the command has not run
+        reply = yield from transport.request(request, claim.deadline)
     if isinstance(reply, Failure):
         if reply.may_have_run:
             raise LockUnavailable(
@@ -95,6 +105,8 @@ def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[s
     transport, claim = session.servers.only("detach()"), _only_claim(lease, "detach")
     if len(claim.leases) > 1:
         raise LockError(f"{lease} has been re-entered; only its last open lease can be detached")
+    if (yield from in_grace(session, claim)):
+        yield from extend(session, lease, DEFAULT_GRACE + life)  # written back, to outlast the grace
     # A claim of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
     parked = session.new_claim(claim.keys, claim.options, lease.add, b"ticket:")
     lease.end()

@@ -138,11 +138,14 @@ def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:
 
 
 RELEASED = Released(True)
-_ACQUIRE = Kind(read_acquire, scripts.ACQUIRE, needs_replicas=is_positive)
-_EXTEND = Kind(lambda reply, _at, _resent: bool(reply), scripts.EXTEND, is_positive, only_prolongs=True)
+_ACQUIRE = Kind(read_acquire, scripts.ACQUIRE, needs_replicas=is_positive, grants=True)
+_EXTEND = Kind(lambda reply, _at, _resent: bool(reply), scripts.EXTEND, is_positive)
+_RESTORE = replace(_EXTEND, script=scripts.RESTORE)
 _RELEASE = Kind(_read_release, scripts.RELEASE)
 _HAND_OVER = replace(_RELEASE, answer_last=True)
-_TRANSFER = Kind(lambda fence, at, _: Granted(fence, at) if fence else None, scripts.TRANSFER, is_positive)
+_TRANSFER = Kind(
+    lambda fence, at, _: Granted(fence, at) if fence else None, scripts.TRANSFER, is_positive, grants=True
+)
 _CALL = Kind(_read_outcome, scripts.CALL, bulky=True, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
 _INSPECT = Kind(_read_page, scripts.INSPECT)
@@ -165,7 +168,7 @@ def acquire(keys: LockKeys, owner: bytes, options: Options, beat: bytes = b"") -
     """With `beat`, which is "<number> <address>", it waits in the queue. Without, it tries once."""
     mode, ttl = options.mode, options.ttl_ms
     payload = _ACQUIRING % (keys.packed, len(owner), owner, len(mode), mode, len(ttl), ttl, len(beat), beat)
-    return Request(_ACQUIRE, keys.slot, payload, options.reply_timeout)
+    return Request(_ACQUIRE, keys.slot, payload, options.reply_timeout, options.ttl)
 
 
 def extend(keys: LockKeys, owner: bytes, mode: bytes, ttl: bytes, timeout: float) -> Request[bool]:
@@ -174,6 +177,11 @@ def extend(keys: LockKeys, owner: bytes, mode: bytes, ttl: bytes, timeout: float
         return run(_EXTEND, keys, owner, ttl, timeout=timeout)
     payload = _EXTENDING % (len(keys.key), keys.key, len(owner), owner, len(ttl), ttl)
     return Request(_EXTEND, keys.slot, payload, timeout)
+
+
+def restore(keys: LockKeys, owner: bytes, mode: bytes, fence: int, ttl: float, by_ms: int) -> Request[bool]:
+    """Writes a lease back after a restart. Its reply says whether the owner holds."""
+    return run(_RESTORE, keys, owner, mode, b"%d" % fence, milliseconds(ttl), b"%d" % by_ms)
 
 
 def release(keys: LockKeys, owner: bytes, rest: float, timeout: float, contended: bool) -> Request[Released]:

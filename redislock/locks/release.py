@@ -6,6 +6,7 @@ from ..errors import LockLost
 from ..runtime import Steps, log, now
 from ..transport import Failure
 from . import scripts
+from .holding import in_grace
 from .protocol import RELEASED, Released
 from .session import Session
 from .state import GONE, Claim, LeaseState
@@ -31,9 +32,9 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
         if type(reply) is Released:
             cleanup.released(claims[0], reply)
         if reply is not RELEASED:
-            _conclude(session, lease, claims, [reply])
+            yield from _conclude(session, lease, claims, [reply])
     elif claims:
-        _conclude(session, lease, claims, (yield from cleanup.release(claims, 0)))
+        yield from _conclude(session, lease, claims, (yield from cleanup.release(claims, 0)))
     lease.finish()
     if lease.loss:
         raise LockLost(lease.loss)
@@ -41,12 +42,13 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
 
 def _conclude(
     session: Session, lease: LeaseState, claims: list[Claim], replies: list[Released | Failure]
-) -> None:
+) -> Steps[None]:
     error = None
     for claim, reply in zip(claims, replies, strict=True):
         if isinstance(reply, Failure):
             error = session.servers.unavailable(f"release lock {claim.keys.name!r}", reply, scripts.RELEASE)
-        elif reply.was_held is False and now() < claim.deadline:  # a later "not yours" proves nothing
+        # A "not yours" after the deadline proves nothing. Nor does one in a restart's grace.
+        elif reply.was_held is False and now() < claim.deadline and not (yield from in_grace(session, claim)):
             lease.lose(claim, GONE)
     if error:
         log.warning("%s. The lock will be released when Redis is back, or expire", error)

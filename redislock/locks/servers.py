@@ -1,6 +1,6 @@
 """What a session needs of its servers. One deployment gives it directly, and a quorum by vote."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,6 +11,9 @@ from .keys import LockKeys
 from .protocol import Busy, Incompatible, Released
 from .records import Reading
 from .state import LeaseState
+
+# Given the index of a renewal and the end of a server's grace: the request that writes it back, if any may.
+Restore = Callable[[int, int], Request[bool] | None]
 
 
 @dataclass(slots=True)
@@ -33,7 +36,9 @@ class Servers(Protocol):
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
         """Gives the lease a held claim and returns None, or returns the reply that ended the wait."""
 
-    def renew(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]: ...
+    def renew(
+        self, requests: Sequence[Request[bool]], until: float, restore: Restore
+    ) -> Steps[list[bool | Failure]]: ...
     def release(
         self, requests: Sequence[Request[Released]], until: float
     ) -> Steps[list[Released | Failure]]: ...

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ..errors import LockUnavailable
 from ..runtime import Runtime, Steps, now
-from ..transport import REPLY_TIMEOUT, Network, Site, Target, Transport
+from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
 from .keys import Keyspace, LockKeys
@@ -30,7 +30,7 @@ class Config:
 
     targets: tuple[Target, ...]
     keyspace: Keyspace
-    replicas: int | None
+    caution: Caution
     servers: Callable[[Session, list[Transport]], Servers]
     counts: Counts = field(default_factory=Counts)
     dropped: bool = False  # the client has been garbage collected
@@ -57,7 +57,7 @@ class Session:
         self._to_rewake: set[bytes] = set()
         self._on_end = self._drop  # bound once, and not for each claim
         transports = [
-            Transport(Site(runtime, network, each, config.replicas, self)) for each in config.targets
+            Transport(Site(runtime, network, each, config.caution, self)) for each in config.targets
         ]
         self.servers = config.servers(self, transports)
         self.watchdog = Watchdog(runtime, self.servers, self.counts, self.reap)
@@ -101,6 +101,9 @@ class Session:
 
     def shard_channel(self, slot: int) -> bytes:
         return self.keyspace.stem(slot) + self._id
+
+    def server_key(self, slot: int) -> bytes:
+        return self.keyspace.stem(slot) + b"server"
 
     def pushed(self, message: bytes) -> None:
         if push := protocol.read_push(message):

@@ -115,13 +115,18 @@ class Claim:
             self.expire(now)
         return (self._renew_at, self.deadline) if self.state == HELD else None
 
-    def renewal(self, now: float, ttl: float | None = None) -> tuple[Request[bool], float]:
+    def renewal(
+        self, now: float, ttl: float | None = None, restore_by: int = 0
+    ) -> tuple[Request[bool], float]:
         options = self.options
         if ttl is None and self._renews and now + options.usable < self._hold_ends:
             ttl_ms, deadline = options.ttl_ms, now + options.usable
         else:  # with a ttl of 0, the script only checks
             wanted = min(options.ttl * self._renews if ttl is None else ttl, covering(self._hold_ends - now))
             ttl_ms, deadline = milliseconds(wanted), min(now + usable(wanted), self._hold_ends)
+        if restore_by and self.leases:  # a cache's load has none: an invalidation may have voided it
+            life = covering(max(deadline, self.deadline) - now)
+            return protocol.restore(self.keys, self.owner, self.mode, self.fence, life, restore_by), deadline
         return protocol.extend(self.keys, self.owner, self.mode, ttl_ms, options.reply_timeout), deadline
 
     def renewed(self, reply: bool | Failure, deadline: float, now: float) -> bool:

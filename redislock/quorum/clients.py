@@ -16,6 +16,7 @@ from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
 from ..locks.options import DEFAULT_TTL, EXCLUSIVE, Duration, LeaseOptions, Options, count
 from ..locks.session import Config
+from ..transport import DEFAULT_GRACE, Caution
 from .servers import Quorum, unsupported
 
 MOST_NODES = 99
@@ -34,27 +35,37 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         acknowledge_risks: bool = False,
         prefix: str = "lock:",
         ttl: Duration = DEFAULT_TTL,
+        restart_grace: Duration = DEFAULT_GRACE,
+        allow_eviction: bool = False,
     ) -> None:
         """`nodes` are URLs or redis-py clients of three or more independent servers."""
         if isinstance(nodes, str) or hasattr(nodes, "execute_command"):
             raise TypeError("nodes must be a list of URLs or redis-py clients")
         nodes = list(itertools.islice(nodes, MOST_NODES + 1))
-        super().__init__(nodes, prefix=prefix, ttl=ttl, replicas=0)
-        if all(isinstance(node, str) for node in nodes):
-            self._recipe = nodes, {"acknowledge_risks": True, "prefix": prefix, "ttl": ttl}
+        super().__init__(
+            nodes,
+            prefix=prefix,
+            ttl=ttl,
+            replicas=0,
+            restart_grace=restart_grace,
+            allow_eviction=allow_eviction,
+        )
+        self._urls = nodes if all(isinstance(node, str) for node in nodes) else None
+        self._settings["acknowledge_risks"] = True
+        del self._settings["replicas"]
         if not acknowledge_risks:
             # Python's default filters show a DeprecationWarning only when it comes from __main__.
             caller = sys._getframe(1)
             where = caller.f_code.co_filename, caller.f_lineno
             warnings.warn_explicit(RISKS, DeprecationWarning, *where, module="__main__")
 
-    def _configure(self, nodes: Any, keyspace: Keyspace, replicas: int | None) -> Config:
+    def _configure(self, nodes: Any, keyspace: Keyspace, caution: Caution) -> Config:
         targets = tuple(target_of(node, self._asynchronous) for node in nodes)
         count("the number of nodes", len(targets), 3, MOST_NODES)
         addresses = [str(target) for target in targets]
         if repeated := next((each for each in addresses if addresses.count(each) > 1), None):
             raise ValueError(f"{repeated} is listed twice; each node must be a server of its own")
-        return Config(targets, keyspace, replicas, Quorum)
+        return Config(targets, keyspace, caution, Quorum)
 
     def lock_all(self, *_arguments: Any, **_options: Any) -> NoReturn:
         raise unsupported("lock_all()")

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ..errors import LockError, LockUnavailable
 from ..locks import admin, protocol, scripts
@@ -11,6 +12,8 @@ from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up, start_waiting
 from ..locks.keys import LockKeys
 from ..locks.protocol import Busy, Granted, Incompatible, Released, Verdict
 from ..locks.records import Holder, LockInfo, Reading
+from ..locks.renewal import renew_on
+from ..locks.servers import Restore
 from ..locks.session import Session
 from ..locks.state import ENDED, Claim, LeaseState
 from ..runtime import Steps, T, backoff, now, sleep
@@ -33,16 +36,19 @@ class Quorum:
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
         session, attempts, heard_at, waited = self._session, 0, now(), False
         while True:
-            claim, asked_at = session.new_claim(keys, lease.options, lease.add), now()
+            claim = session.new_claim(keys, lease.options, lease.add)
             votes = yield from self._vote(claim)
             session.require_open()
             if not isinstance(votes, Failure) and _grants(votes) >= self.nodes.majority:
+                asked_at = min(vote.asked_at for vote in votes if isinstance(vote, Granted))
                 if session.accept(claim, Granted(1, asked_at)):
                     return None
                 votes = TOO_SLOW
             # Each attempt has a token of its own, so a late roll-back cannot undo the next one.
             yield from give_up(session, lease, len(lease.claims) - 1)
-            if isinstance(votes, Failure):
+            if votes is TOO_SLOW and not attempts:
+                heard_at = now()  # as when a node has waited out its restart grace
+            elif isinstance(votes, Failure):
                 gives_up_at = min(deadline, heard_at + lease.options.ttl) if self.nodes.has_worked else 0
                 if votes.slow and not self.nodes.has_worked and deadline < math.inf:
                     gives_up_at = deadline  # connecting may take as long as the caller allows
@@ -76,12 +82,16 @@ class Quorum:
 
         return self.nodes.poll(ask, decided)
 
-    def renew(self, requests: Sequence[Request[bool]], until: float) -> Steps[list[bool | Failure]]:
+    def renew(
+        self, requests: Sequence[Request[bool]], until: float, restore: Restore
+    ) -> Steps[list[bool | Failure]]:
         def verdict(votes: Sequence[bool]) -> bool | Failure:
             held = self._majority(votes)
             return Failure(DOWN, "the nodes disagree") if held is None else held
 
-        return self._put_to_vote(requests, until, verdict, self._majority)
+        return self._put_to_vote(
+            requests, until, verdict, self._majority, send=partial(renew_on, restore=restore)
+        )
 
     def release(self, requests: Sequence[Request[Released]], until: float) -> Steps[list[Released | Failure]]:
         def majority(votes: Sequence[Released]) -> bool | None:
@@ -109,9 +119,12 @@ class Quorum:
         verdict: Callable[[Sequence[T]], T | Failure],
         majority: Callable[[Sequence[T]], bool | None],
         releases: Sequence[Request[Released]] = (),
+        send: Callable[
+            [Transport, Sequence[Request[T]], float], Steps[list[T | Failure]]
+        ] = Transport.request_many,
     ) -> Steps[list[T | Failure]]:
         def ask(node: Transport) -> Steps[list[T] | Failure]:
-            replies = yield from node.request_many(requests, 0)
+            replies = yield from send(node, requests, 0)
             answers = [reply for reply in replies if not isinstance(reply, Failure)]
             return next((reply for reply in replies if isinstance(reply, Failure)), answers)
 

@@ -44,6 +44,7 @@ class Server:
         self.kind = Path(self._program).name if self._program else "fakeredis"
         self.arguments = [str(argument) for argument in arguments]
         self.directory = Path(tempfile.mkdtemp(prefix="redislock-"))
+        self._has_run = False
         self._processes: list[subprocess.Popen[bytes]] = []
         self._cleanup = weakref.finalize(self, _clean_up, os.getpid(), self._processes, self.directory)
         for tries_left in (2, 1, 0):  # someone else can take the port first
@@ -68,10 +69,14 @@ class Server:
         return self._processes[0].pid
 
     def start(self) -> None:
-        """Starts it again after `kill`: on the same port, and empty."""
+        """Starts it again after `kill`: on the same port, and empty. Clients see that as a restart."""
         command = [sys.executable, "-c", _FAKE, str(self.port)]
         if self._program:
-            settings = self.directory / "server.conf"  # Sentinel needs a file to write to
+            # Sentinel needs a file to write to. Its first name tells clients that no restart grace is needed.
+            first, again = self.directory / "redislock-first-start.conf", self.directory / "server.conf"
+            settings = again if self._has_run else first
+            if self._has_run and first.exists():
+                first.rename(again)
             if not settings.exists():
                 settings.write_text('save ""\n')
             (self.directory / "dump.rdb").unlink(missing_ok=True)
@@ -94,6 +99,7 @@ class Server:
                 self.kill()
                 raise ChildProcessError(f"{self.kind} did not start:\n{log.read_text(errors='replace')}")
             time.sleep(0.005)
+        self._has_run = True
 
     def kill(self) -> None:
         """Ends it as a crash would."""

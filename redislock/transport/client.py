@@ -8,14 +8,15 @@ from weakref import WeakSet
 from ..errors import LockUnavailable
 from ..runtime import Steps, T, backoff, now, sleep
 from .exchange import Exchange
-from .failures import ADVICE, AGAIN, CLOSED, CONNECTING, DOWN, SILENT, Failure
+from .failures import ADVICE, AGAIN, BARRED, CLOSED, CONNECTING, DOUBTED, DOWN, SILENT, Failure
 from .node import Node, Shard
 from .requests import Request, Script
-from .resp import ASKING, PING, with_source
+from .resp import ASKING, PING, Reply, with_source
 from .sentinel import SentinelTopology
 from .site import Listener, Site
 from .timing import STEP
 from .topology import Topology
+from .trust import DEFAULT_GRACE
 
 MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
 FREE_RETRIES = 2
@@ -37,7 +38,7 @@ class Transport:
         """`connect_by` is the caller's own deadline, if it has one. Connecting may take until then."""
         topology, kind, payload = self.topology, request.kind, request.payload
         asked: Node | None = None  # the node that ASK named
-        detours = failures = free_retries = logins = 0
+        detours = failures = free_retries = logins = waits = 0
         while True:
             node = asked or topology.primary or topology.node_for(request.slot)
             if node:
@@ -45,6 +46,8 @@ class Transport:
                 lead = ASKING if asked else PING if kind.answer_last else b""
                 exchange = Exchange(lead + payload, kind, request.reply_timeout, 0, 1 if lead else 0)
                 reply = yield node.send(exchange)
+                if node.trust.evictions.latest and kind.grants:
+                    reply = _unless_evicted(node, request, reply)
                 if type(reply) is not Failure:
                     self._has_worked = True
                     return kind.read(reply, exchange.sent_at, resent)
@@ -60,9 +63,14 @@ class Transport:
 
             resent |= reply.may_have_run
             failure: Failure = (CLOSED if topology.closed else reply)._replace(may_have_run=resent)
-            if (
-                failure.code == "NOAUTH" and not logins
-            ):  # a token has expired, and the connection is being replaced
+            if node and failure.code in (BARRED, DOUBTED) and waits < MOST_DETOURS:
+                waits += 1
+                if not (objection := (yield from self._await_trust(node, failure, until, connect_by))):
+                    continue
+                failure = objection._replace(may_have_run=resent)
+                if failure.code == BARRED:
+                    return failure
+            if failure.code == "NOAUTH" and not logins:  # a token has expired; we are logging in again
                 logins += 1
                 continue
             if not failure.transient or (kind.once and resent):
@@ -87,6 +95,21 @@ class Transport:
             if left <= 0:
                 return failure
             yield sleep(min(backoff(failures, request.reply_timeout / 4), left))
+
+    def _await_trust(
+        self, node: Node, failure: Failure, until: float, connect_by: float
+    ) -> Steps[Failure | None]:
+        if failure.code == DOUBTED:
+            is_vouched = yield from node.inquiries.await_vouching(connect_by if connect_by > now() else 0)
+            return None if is_vouched else failure
+        if node.trust.barred_until == math.inf and (refusal := (yield from node.inquiries.consult_record())):
+            return refusal
+        ends = node.trust.barred_until
+        if ends < math.inf:
+            if ends > max(until, connect_by, now() + DEFAULT_GRACE):  # the default is always waited out
+                return failure
+            yield sleep(ends - now() + 0.001)
+        return None
 
     def _retry_until(self, failure: Failure, until: float, connect_by: float) -> float:
         if failure.code == CONNECTING:
@@ -145,13 +168,17 @@ class Transport:
         for node, indexes in by_node.items():
             assert node
             payload = b"".join([requests[index].payload for index in indexes])
-            batches.append((exchange := node.send(Exchange(payload, kind, timeout, len(indexes))), indexes))
+            batches.append(
+                (node, exchange := node.send(Exchange(payload, kind, timeout, len(indexes))), indexes)
+            )
             if len(batches) > 1 and exchange.source:  # the first goes out as we wait for it
                 exchange.source.flush()
-        for exchange, indexes in batches:
+        for node, exchange, indexes in batches:
             answers = yield exchange
             for index, reply in zip(indexes, answers if type(answers) is list else [answers] * len(indexes)):  # noqa: B905
                 resent = _resent(replies[index])
+                if kind.grants and node.trust.evictions.latest:
+                    reply = _unless_evicted(node, requests[index], reply)
                 if type(reply) is Failure:
                     replies[index] = reply.after_sending() if resent else reply
                     failed.append(index)
@@ -197,7 +224,7 @@ class Transport:
         for channel in [channel for channel, listeners in self.site.listeners.items() if not listeners]:
             self.unsubscribe(channel)
         for node in list(self.topology.nodes.values()):
-            node.subscriber.check()
+            node.tick()
 
     def recover(self) -> None:
         for node in self.topology.nodes.values():
@@ -215,6 +242,11 @@ def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnav
     error = LockUnavailable(f"cannot {doing}: {cause}" + (f"; {advice}" if advice else ""))
     error.__cause__ = failure.cause
     return error
+
+
+def _unless_evicted(node: Node, request: Request[T], reply: Reply) -> Reply:
+    is_grant = request.kind.needs_replicas and request.kind.needs_replicas(reply) and request.lasts
+    return (is_grant and node.trust.evictions.objection(request.lasts, now())) or reply
 
 
 def _resent(reply: object) -> bool:

@@ -8,13 +8,14 @@ from typing import Protocol
 from ..runtime import now
 from .endpoints import Wire
 from .exchange import Exchange
-from .failures import DOWN, HUNG_UP, SILENT, Failure
-from .replicas import FAILING_OVER, LONGEST_WAIT, Check, Replicas
+from .failures import BARRED, DOWN, HUNG_UP, SILENT, Failure
 from .resp import PING, Reply
 from .timing import OVERTIME, SLOWEST_UPLOAD, Timing
+from .trust import Check, Trust
 
 LARGEST_BATCH = 1000
 FRESH = 0.2  # a connection that has been silent for longer may have been dropped on the way
+_BARRED = Failure(BARRED, "it has just started, and holders have a grace in which to write their leases back")
 
 # Only a USABLE connection takes work. A SUSPECT one is usable again if it speaks, or if no other can be had.
 OPENING, USABLE, SUSPECT, REPLACED, CLOSED = range(5)
@@ -25,13 +26,15 @@ class Owner(Protocol):
 
     queue: deque[Exchange]
     timing: Timing
-    replicas: Replicas
+    trust: Trust
+    greets: bool
     waits: bool
 
     def opened(self, connection: "Connection") -> None: ...
     def spoke(self, connection: "Connection") -> None: ...
     def lost(self, connection: "Connection", failure: Failure) -> None: ...
     def logged_out(self) -> None: ...
+    def check_soon(self) -> None: ...
 
 
 class Connection:
@@ -53,17 +56,38 @@ class Connection:
 
     def connected(self) -> None:
         self.heard_at = now()
-        self._pool.opened(self)
+        if not self._pool.greets:
+            return self._pool.opened(self)
+        self.queue = [Exchange(Trust.GREETING, reply_timeout=self._pool.timing.step / OVERTIME)]
+        self._pool.check_soon()
+        return self.wire.flush()
+
+    def _greeted(self, report: Reply) -> None:
+        self.in_flight.clear()
+        if failure := self._pool.trust.greeted(report):
+            is_full = failure.code == "ERR"  # of clients
+            self.failed(failure._replace(code=DOWN if is_full else failure.code, may_have_run=False))
+        else:
+            self._pool.opened(self)
 
     def take(self) -> tuple[bytes, int]:
         pool, in_flight = self._pool, self.in_flight
         if not self.queue or (pool.waits and in_flight):
             return b"", 0
+        if self.state == OPENING:
+            greeting, self.queue = self.queue[0], ()
+            greeting.sent_at = now()
+            in_flight.append(greeting)
+            return greeting.payload, 1
         queue, moment, owed, payloads = pool.queue, now(), 0, []
         writes: dict[Exchange, Reply] = {}
-        needs_check, waits = moment >= pool.replicas.check_at, False
+        needs_check, is_barred, waits = moment >= pool.trust.check_at, moment < pool.trust.barred_until, False
         while queue and owed < LARGEST_BATCH:
             exchange = queue[0]
+            if is_barred and exchange.kind.grants:
+                exchange.finish(_BARRED)
+                queue.popleft()
+                continue
             if exchange.kind.once and not self._is_alive(moment):
                 if in_flight or self.state != USABLE:
                     break
@@ -77,7 +101,7 @@ class Connection:
             if needs_check and exchange.kind.needs_replicas:
                 self._unjudged[exchange], writes[exchange], waits = writes, None, waits or exchange.waits
         if writes:
-            check = pool.replicas.check(waits)
+            check = pool.trust.check(waits)
             last = Exchange(
                 check.payload, reply_timeout=max(w.reply_timeout for w in writes), count=check.replies
             )
@@ -99,6 +123,8 @@ class Connection:
         self.heard_at, in_flight = now(), self.in_flight
         if in_flight:
             self._pool.timing.replied(self.heard_at - in_flight[0].sent_at)
+        if self.state == OPENING and in_flight:
+            return self._greeted(replies[0])
         for reply in replies:
             if not in_flight:  # such as the error with which a server hangs up
                 return self.failed(reply._replace(code=DOWN) if type(reply) is Failure else HUNG_UP)
@@ -128,10 +154,10 @@ class Connection:
         return None if self.state == USABLE else self._pool.spoke(self)
 
     def _judge(self, check: Check, writes: dict[Exchange, Reply], answer: Reply) -> None:
-        objection = self._pool.replicas.judge(check, answer)
+        objection = self._pool.trust.judge(check, answer)
         for write, reply in writes.items():
             kind = write.kind
-            if objection and kind.needs_replicas and not (kind.only_prolongs and objection is FAILING_OVER):
+            if objection and kind.needs_replicas:
                 replies = reply if write.count else [reply]
                 replies = [objection.after_sending() if kind.needs_replicas(r) else r for r in replies]
                 reply = replies if write.count else replies[0]
@@ -152,7 +178,7 @@ class Connection:
             return False, math.inf
         self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
         extra = sum(len(each.payload) for each in self.in_flight) / SLOWEST_UPLOAD
-        extra += LONGEST_WAIT if any(check.waits for check, _ in self._checks.values()) else 0
+        extra += max((check.blocks_for for check, _ in self._checks.values()), default=0)
         is_late, next_at = False, math.inf
         for exchange in self.awaited():
             since, limit = (

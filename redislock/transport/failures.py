@@ -10,10 +10,14 @@ CONNECTING = "connecting"  # an attempt to connect goes on, and may yet succeed
 LOCAL = "local"  # something in this process failed, such as a credential provider or a new thread
 PROXY = "proxy"  # a proxy had trouble with the server behind it
 UNREPLICATED = "unreplicated"  # too few replicas have the write
+DOUBTED = "doubted"  # a replica is unaccounted for, and no majority has vouched for the server
+BARRED = "barred"  # the server may have just restarted
+EVICTING = "evicting"
 AGAIN = "again"  # we have just learned how to ask: send it again at once
 REFUSED = "refused"  # no retry will help
 
-_TRANSIENT = {DOWN, SILENT, CONNECTING, LOCAL, PROXY, UNREPLICATED, AGAIN, "READONLY", "LOADING", "BUSY"}
+_TRANSIENT = {DOWN, SILENT, CONNECTING, LOCAL, PROXY, UNREPLICATED, DOUBTED, BARRED, AGAIN}
+_TRANSIENT |= {"READONLY", "LOADING", "BUSY"}
 _TRANSIENT |= {"MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "MOVED", "ASK", "NOSCRIPT"}
 _WRAPPED = re.compile(r"^ERR Error running script.*?: -([A-Z]{3,} .*)", re.DOTALL)  # as Redis 6.2 words it
 # Envoy's errors have no code, and twemproxy's are the system's text for what befell its own connection.
@@ -23,6 +27,10 @@ ADVICE = {
     "OOM": "free some memory or raise maxmemory",
     "READONLY": "connect to the primary, not to a replica",
     UNREPLICATED: "check its replicas",
+    DOUBTED: "check its replicas, and that the Sentinels or the cluster's other primaries can reach it",
+    BARRED: "wait longer, or lower restart_grace",
+    EVICTING: "set maxmemory-policy to noeviction, give locks a server of their own, or for locks that only "
+    "save work pass allow_eviction=True",
     DOWN: "check the address, and that Redis is running",
     SILENT: "check the network, and Redis's load",
     CONNECTING: "check the name server and any credential provider, or allow a longer timeout",

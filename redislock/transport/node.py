@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Protocol
 
-from ..runtime import Source, Steps, log, now, sleep
+from ..runtime import Source, Steps, now
 from .endpoints import Endpoint
 from .exchange import Exchange
-from .failures import AGAIN, DOWN, Failure
+from .failures import DOUBTED, UNREPLICATED, Failure
 from .pool import Pool
-from .replicas import FAILING_OVER, FAILOVER_PAUSE, Replicas
 from .resp import Reply, pack
 from .site import Site
 from .subscriber import Subscriber
+from .trust import Inquiries, Run
 
 VERIFY_EVERY = 0.1  # that a primary with replicas is not being replaced, for those who only read
 
@@ -21,11 +22,11 @@ class Shard(Protocol):
     """What the layers above may know of the server behind a slot."""
 
     @property
-    def replicated(self) -> bool:
-        """Whether writes wait for replicas here."""
-
+    def run(self) -> Run: ...
     @property
-    def failing_over(self) -> bool: ...
+    def confirms_grants(self) -> bool:
+        """Whether a grant counts only with a check, which a pushed one has not had."""
+
     @property
     def unverified(self) -> bool:
         """Whether a read must `verify` first."""
@@ -33,11 +34,15 @@ class Shard(Protocol):
     def verify(self) -> Steps[Failure | None]:
         """Why this may no longer be the primary."""
 
+    def grace(self) -> Steps[int | Failure | None]:
+        """If it has just restarted: until when, in ms of its own clock, leases may write themselves back."""
+
     def listen(self) -> bytes | None:
         """How a script can push to the owner from here. Until it can, this subscribes and returns None."""
 
     def hears(self, channel: bytes) -> bool: ...
     def expect_push(self, alone: bool) -> Source | None: ...
+    def any_slot(self) -> int | None: ...
 
 
 class Map(Protocol):
@@ -48,22 +53,24 @@ class Map(Protocol):
     def primaries(self) -> list[Node]: ...
     def suspect(self, node: Node) -> None: ...
     def redirect(self, source: Node, failure: Failure) -> Node: ...
-    def confirm_primary(self, node: Node) -> Steps[bool]: ...
+    def vouching(self, node: Node, since: float) -> Steps[int | None]:
+        """If a majority has heard from this primary after `since`: how many of its replicas they see."""
 
 
 class Node:
     def __init__(self, site: Site, topology: Map, endpoint: Endpoint) -> None:
         self.site, self._topology, self.endpoint = site, topology, endpoint
         self.reset_at = 0.0
-        self.replicas = Replicas(site, self._replica_missing)
+        self.is_closed = False
+        self.inquiries = Inquiries(self)
+        self.trust = self.inquiries.trust
         # Nothing else should queue behind a WAIT or a large value, so each has connections of its own.
         self.pools = [Pool(self, waits) for _bulky in (False, True) for waits in (False, True)]
         self.subscriber = Subscriber(self)
         self._disrupted_at = 0.0
-        self._confirming = False
 
     def send(self, exchange: Exchange) -> Exchange:
-        if self.replicas.may_wait and exchange.kind.needs_replicas and now() >= self.replicas.check_at:
+        if self.trust.may_wait and exchange.kind.needs_replicas and now() >= self.trust.check_at:
             exchange.waits = True
         return self.pools[2 * exchange.kind.bulky + exchange.waits].enqueue(exchange)
 
@@ -87,14 +94,12 @@ class Node:
         self._disrupted_at = now()
         for pool in self.pools:
             pool.suspect()
-        self.replicas.forget()
         if broken:
             self.site.runtime.soon(self.recheck)
 
     def reconnected(self) -> None:
         """A new connection is open, so those under suspicion can go."""
         self.site.has_connected = True
-        self.replicas.forget()
         if self._disrupted_at:
             for pool in self.pools:
                 pool.replace_suspects()
@@ -102,16 +107,23 @@ class Node:
                 self.subscriber.restart()
             self._disrupted_at = 0.0
 
+    def reconnect(self) -> None:
+        """What is under way may finish, and nothing more goes on today's connections."""
+        self._disrupted_at = now()
+        for pool in self.pools:
+            pool.suspect()
+            pool.replace_suspects()
+
     def reset(self, failure: Failure) -> None:
         """Drops every connection at once."""
         self.reset_at = now()
         for pool in self.pools:
             pool.close(failure)
-        self.replicas.forget()
         self.subscriber.restart()
         self.site.runtime.soon(self.recheck)
 
     def close(self, failure: Failure) -> None:
+        self.is_closed = True
         self.subscriber.close()
         self.reset(failure)
 
@@ -133,7 +145,8 @@ class Node:
         return self.subscriber.address
 
     def hears(self, channel: bytes) -> bool:
-        return bool(self.listen()) and channel in self.subscriber.channels
+        is_subscribed = bool(self.listen()) and channel in self.subscriber.channels
+        return is_subscribed and not self.trust.replicas.is_doubted(now())
 
     def expect_push(self, alone: bool) -> Source | None:
         """The subscriber's wire, if the one who waits is the only one who expects anything from it."""
@@ -143,48 +156,47 @@ class Node:
             return None
         return wire
 
-    @property
-    def replicated(self) -> bool:
-        return self.replicas.demand > 0
+    def tick(self) -> None:
+        self.subscriber.check()
+        if self.trust.confirms_grants and self in self._topology.primaries():
+            self.site.runtime.spawn(self.inquiries.tick(self.site.owner.needs_pushes))
+
+    def seek_vouching(self, since: float) -> Steps[int | None]:
+        return self._topology.vouching(self, since)
 
     @property
-    def failing_over(self) -> bool:
-        return self.replicas.missing
+    def run(self) -> Run:
+        return self.trust.run
+
+    @property
+    def confirms_grants(self) -> bool:
+        return self.trust.confirms_grants or now() < self.trust.barred_until
 
     @property
     def unverified(self) -> bool:
-        replicas = self.replicas
-        return replicas.missing or (replicas.demand > 0 and now() > replicas.looked_at + VERIFY_EVERY)
+        trust = self.trust
+        if not trust.replicas.known:
+            return False
+        moment = now()
+        return trust.replicas.is_doubted(moment) or (
+            trust.has_info and moment > trust.looked_at + VERIFY_EVERY
+        )
 
     def verify(self) -> Steps[Failure | None]:
-        replicas, objection = self.replicas, None
-        if self.site.replicas is None and replicas.has_info and now() > replicas.looked_at + VERIFY_EVERY:
-            objection = yield from self._check_replicas(can_wait=False)
-        if not objection or objection.code == AGAIN:
-            objection = FAILING_OVER if replicas.missing else None
+        trust, objection = self.trust, None
+        if trust.has_info and now() > trust.looked_at + VERIFY_EVERY:
+            objection = yield from self.inquiries.look()
+        if not objection and trust.replicas.is_doubted(now()):
+            objection = Failure(
+                DOUBTED if trust.has_monitors else UNREPLICATED, "a replica is unaccounted for"
+            )
+        if objection and objection.code == DOUBTED and (yield from self.inquiries.await_vouching(0)):
+            return None
         if objection:
             self._topology.suspect(self)
         return objection
 
-    def _check_replicas(self, can_wait: bool, may_lower: bool = False) -> Steps[Failure | None]:
-        check = self.replicas.check(can_wait)
-        replies = yield self.send(Exchange(check.payload, count=check.replies))
-        return self.replicas.judge(check, replies, may_lower)
-
-    def _replica_missing(self) -> None:
-        if not self._confirming:
-            self._confirming = True
-            self.site.runtime.spawn(self._accept_fewer_replicas())
-
-    def _accept_fewer_replicas(self) -> Steps[None]:
-        try:
-            yield sleep(FAILOVER_PAUSE)
-            if not (yield from self._topology.confirm_primary(self)):
-                return
-            self.reset(Failure(DOWN, "reconnecting, to see whether the address has moved"))
-            before = self.replicas.known
-            yield from self._check_replicas(can_wait=not self.replicas.has_info, may_lower=True)
-            if self.replicas.known < before:
-                log.warning("%s now has %d replicas, not %d", self.endpoint, self.replicas.known, before)
-        finally:
-            self._confirming = False
+    def grace(self) -> Steps[int | Failure | None]:
+        if self.run.grace_ends == math.inf and (failure := (yield from self.inquiries.consult_record())):
+            return failure
+        return self.run.grace_ends_ms if now() < self.run.grace_ends else None

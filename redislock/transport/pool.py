@@ -11,9 +11,9 @@ from .connection import OPENING, REPLACED, SUSPECT, USABLE, Connection
 from .endpoints import Endpoint
 from .exchange import Exchange
 from .failures import CONNECTING, DOWN, SILENT, Failure
-from .replicas import Replicas
 from .site import Site
 from .timing import HOPELESS, Timing
+from .trust import Trust
 
 REOPEN_AFTER = 0.5  # an attempt that failed while there was another connection to use
 _UNUSED = Failure(DOWN, "the connection was replaced")
@@ -24,16 +24,18 @@ class Host(Protocol):
 
     site: Site
     endpoint: Endpoint
-    replicas: Replicas
+    trust: Trust
     pools: list[Pool]
 
     def disrupted(self, broken: bool) -> None: ...
     def reconnected(self) -> None: ...
+    def reconnect(self) -> None: ...
 
 
 class Pool:
     def __init__(self, host: Host, waits: bool) -> None:
-        self._host, self._runtime, self.replicas = host, host.site.runtime, host.replicas
+        self._host, self._runtime, self.trust = host, host.site.runtime, host.trust
+        self.greets = host.endpoint not in host.site.target.sentinels
         self.waits = waits  # its batches end in WAIT, which blocks whatever is behind it
         self.timing = Timing(host.endpoint.connect_timeout)
         self.queue: deque[Exchange] = deque()
@@ -134,9 +136,7 @@ class Pool:
         return None
 
     def logged_out(self) -> None:
-        for pool in self._host.pools:
-            pool.suspect()
-            pool.replace_suspects()
+        self._host.reconnect()
 
     def suspect(self) -> None:
         for connection in self._in_state(USABLE):
@@ -188,6 +188,8 @@ class Pool:
                 self._open()
             elif connection.state > SUSPECT and not connection.awaited():
                 self._remove(connection, _UNUSED)
+            elif connection.state == OPENING and connection.in_flight and not connection.awaited():
+                self.lost(connection, Failure(SILENT, f"no reply within {self.timing.step:.2g} s"))
             elif connection.state == OPENING and moment > connection.opened_at + HOPELESS:
                 self.lost(connection, Failure(SILENT, f"no connection within {HOPELESS:g} s"))
         if self.queue and not self._in_state(USABLE):

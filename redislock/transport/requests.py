@@ -44,7 +44,7 @@ class Kind(Generic[T]):
     read: Callable[[Reply, float, bool], T]
     script: Script | None = None
     needs_replicas: Callable[[Reply], bool] | None = None  # which replies count only once replicated
-    only_prolongs: bool = False  # it changes no owner, so it counts even while a replica is missing
+    grants: bool = False  # those replies rest on a key being absent, which a restart or eviction can fake
     bulky: bool = False  # it or its reply may be large, so it keeps off the connections that locks use
     once: bool = False  # it must never run twice
     answer_last: bool = False  # whoever its script pushes to should hear before we do
@@ -53,13 +53,16 @@ class Kind(Generic[T]):
 class Request(Generic[T]):
     """One packed command. It never changes, so it can be sent again, or to several servers."""
 
-    __slots__ = ("kind", "payload", "reply_timeout", "slot")
+    __slots__ = ("kind", "lasts", "payload", "reply_timeout", "slot")
 
-    def __init__(self, kind: Kind[T], slot: int, payload: bytes, timeout: float = REPLY_TIMEOUT) -> None:
+    def __init__(
+        self, kind: Kind[T], slot: int, payload: bytes, timeout: float = REPLY_TIMEOUT, lasts: float = 0
+    ) -> None:
         self.kind: Final = kind
         self.slot: Final = slot
         self.payload: Final = payload
         self.reply_timeout: Final = timeout
+        self.lasts: Final = lasts  # the ttl of what it may grant
 
 
 RAW: Kind[Reply] = Kind(lambda reply, _sent_at, _resent: reply)

@@ -3,88 +3,110 @@
 We ask the Sentinels ourselves: redis-py takes the first answer, even in the middle of a failover.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..runtime import Steps
+from ..runtime import Steps, now
 from .exchange import Exchange
 from .failures import CLOSED, DOWN, Failure
 from .node import Node
 from .resp import pack
 from .topology import Topology
+from .trust.inquiries import FAILOVER_PAUSE
 
 RESPONSIVE_MS = 2400  # Sentinels ping every second
+LATELY = 1.6
 LEADER_GRACE = 0.2  # at first only the Sentinel that leads a failover knows of it, so the slow get a moment
+_QUESTIONS = b"MASTER", b"REPLICAS", b"SENTINELS", b"GET-MASTER-ADDR-BY-NAME"
 
 
 class View(NamedTuple):
     """What one Sentinel believes."""
 
     epoch: int
-    live_replicas: int
-    replicas: int
-    flags: bytes
     address: tuple[str, int]
+    flags: bytes
+    heard_at: float  # from the primary, by our clock
+    replicas: int
+    replicas_up: int
+    peers: int
     sees_majority: bool  # of the Sentinels that it knows
     source: Node
 
 
 class SentinelTopology(Topology):
     _epoch: int | None = None
-    _has_majority = False  # a minority may be cut off with a primary that the others have replaced
+    _views: Sequence[View] = ()  # of the latest reading, as far as they name the present primary
 
-    def confirm_primary(self, node: Node) -> Steps[bool]:
-        failure = yield from self.discover()
-        return not failure and self._has_majority and node is self.primary
+    def vouching(self, node: Node, since: float) -> Steps[int | None]:
+        if (yield from self.discover()) or node is not self.primary:
+            return None
+        views = self._views
+        vouchers = [
+            view for view in views if view.sees_majority and view.heard_at > max(since, now() - LATELY)
+        ]
+        # One that we have not heard from may be leading a failover, of which the rest have yet to learn.
+        may_be_early = len(views) <= max(view.peers for view in views) and now() < since + FAILOVER_PAUSE
+        return (
+            None
+            if may_be_early or not self._is_majority(vouchers)
+            else max(view.replicas_up for view in views)
+        )
+
+    def _is_majority(self, answers: Sequence[View | Failure]) -> bool:
+        return sum(isinstance(answer, View) for answer in answers) > len(self.target.sentinels) / 2
 
     def _read_map(self) -> Steps[Failure | None]:
-        def is_majority(answers: list[View | Failure]) -> bool:
-            return sum(isinstance(answer, View) for answer in answers) > len(self.target.sentinels) / 2
-
         asked = [self._ask(self.node_at(endpoint)) for endpoint in self.target.sentinels]
-        answers = yield from self.runtime.race(asked, is_majority, LEADER_GRACE)
+        answers = yield from self.runtime.race(asked, self._is_majority, LEADER_GRACE)
         views = [answer for answer in answers if isinstance(answer, View)]
         if self.closed or not views:
             return CLOSED if self.closed else next(each for each in answers if isinstance(each, Failure))
         self.has_answered = True
-        best = max(views, key=lambda view: (view.epoch, view.live_replicas))
-        latest = [view for view in views if view.epoch == best.epoch]
-        self._has_majority = is_majority(answers) and any(view.sees_majority for view in latest)
+        best = max(views, key=lambda view: (view.epoch, view.heard_at))
+        if self._epoch is not None and best.epoch < self._epoch and not self._is_majority(views):
+            return Failure(DOWN, "only Sentinels that have missed a failover answer")
+        latest = self._views = [view for view in views if view.epoch == best.epoch]
         if any(b"failover_in_progress" in view.flags for view in latest):
             return Failure(DOWN, "Sentinel is failing over")
 
         node = self._announced(*best.address, best.source)
         if node is not self.primary:
-            if self._epoch is None or best.epoch <= self._epoch:
-                # If these replicas are not there, one of them may lead by now.
-                node.replicas.expect(best.live_replicas or min(best.replicas, 0 if self._has_majority else 1))
+            # If its replicas are not there, one may lead by now. A minority cannot know which are up.
+            has_majority = self._is_majority(views) and any(view.sees_majority for view in latest)
+            expected = max(view.replicas_up if has_majority else view.replicas for view in latest)
+            node.trust.expect(0 if self._epoch is not None and best.epoch > self._epoch else expected)
             deposed, self.primary = self.primaries(), node
             self._retire(deposed)
         self._epoch = best.epoch
         return Failure(DOWN, "Sentinel sees the primary as down") if b"_down" in best.flags else None
 
     def _ask(self, node: Node) -> Steps[View | Failure]:
-        service = self.target.service.encode()
-        commands = [pack((b"SENTINEL", what, service)) for what in (b"MASTER", b"REPLICAS", b"SENTINELS")]
-        replies = yield node.send(Exchange(b"".join(commands), count=3))
+        commands = [pack((b"SENTINEL", what, self.target.service.encode())) for what in _QUESTIONS]
+        asked_at, replies = now(), (yield node.send(Exchange(b"".join(commands), count=len(commands))))
         for reply in [replies] if isinstance(replies, Failure) else replies:
             if isinstance(reply, Failure):
                 return reply._replace(message=f"Sentinel {node.endpoint}: {reply.message}")
-        state, replicas, peers = _fields(replies[0]), replies[1], replies[2]
+        state, address = _fields(replies[0]), (replies[3][0].decode(), int(replies[3][1]))
+        replicas, peers = list(map(_fields, replies[1])), list(map(_fields, replies[2]))
+        if address != (state[b"ip"].decode(), int(state[b"port"])):
+            # It has promoted one, and says "failover_in_progress" until all the others have resynced.
+            promoted = [each for each in replicas if (each[b"ip"].decode(), int(each[b"port"])) == address]
+            state |= {name: each[name] for each in promoted for name in (b"flags", b"last-ok-ping-reply")}
+            replicas = []
+        responsive_peers = sum(int(peer[b"last-ok-ping-reply"]) < RESPONSIVE_MS for peer in peers)
         return View(
             epoch=int(state[b"config-epoch"]),
-            live_replicas=_responsive(replicas),
-            replicas=len(replicas),
+            address=address,
             flags=state[b"flags"],
-            address=(state[b"ip"].decode(), int(state[b"port"])),
-            sees_majority=1 + _responsive(peers) > (1 + len(peers)) / 2,
+            heard_at=asked_at - int(state[b"last-ok-ping-reply"]) / 1000,
+            replicas=len(replicas),
+            replicas_up=sum(b"s_down" not in replica[b"flags"] for replica in replicas),
+            peers=len(peers),
+            sees_majority=1 + responsive_peers > (1 + len(peers)) / 2,  # not by flags: "down" takes 30 s
             source=node,
         )
 
 
 def _fields(flat: list[bytes]) -> dict[bytes, bytes]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _responsive(servers: list[list[bytes]]) -> int:
-    """Not by their flags: a promotion disconnects a replica for a moment, and "down" takes 30 s."""
-    return sum(int(_fields(server)[b"last-ok-ping-reply"]) < RESPONSIVE_MS for server in servers)

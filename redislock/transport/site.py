@@ -8,6 +8,7 @@ from weakref import WeakSet
 from ..runtime import Runtime, log
 from .endpoints import Network, Target
 from .failures import Failure
+from .requests import Script
 
 
 class Listener(Protocol):
@@ -26,9 +27,21 @@ class Owner(Protocol):
     @property
     def needs_pushes(self) -> bool: ...
     def shard_channel(self, slot: int) -> bytes: ...
+    def server_key(self, slot: int) -> bytes: ...
     def pushed(self, message: bytes) -> None: ...
     def recheck(self, affected: Callable[[int], bool]) -> None:
         """A push or a reply may have been missed in those slots."""
+
+
+@dataclass(frozen=True)
+class Caution:
+    """How far to go in checking a server."""
+
+    replicas: int | None  # the acknowledgements to demand; None is "auto"
+    restart_grace: float
+    allow_eviction: bool
+    usual_ttl: float
+    record: Script  # lua/v1/server.lua
 
 
 @dataclass
@@ -36,7 +49,7 @@ class Site:
     runtime: Runtime
     network: Network
     target: Target
-    replicas: int | None  # the acknowledgements to demand; None is "auto"
+    caution: Caution
     owner: Owner
     listeners: dict[bytes, WeakSet[Listener]] = field(default_factory=dict)  # by channel
     has_connected: bool = False
@@ -45,6 +58,11 @@ class Site:
     @property
     def needs_pushes(self) -> bool:
         return self.owner.needs_pushes or bool(self.listeners)
+
+    def tell_listeners_of_gap(self) -> None:
+        for listeners in self.listeners.values():
+            for listener in listeners:
+                listener.disconnected()
 
     def log_once(self, command: str, failure: Failure, consequence: str) -> None:
         if command not in self._logged:

@@ -195,9 +195,7 @@ class Subscriber:
         self.address, self.channels = None, set()
         if self.wire:
             self.wire.close()
-            for listeners in self._site.listeners.values():
-                for listener in listeners:
-                    listener.disconnected()
+            self._site.tell_listeners_of_gap()
             self.wire = None
 
     def close(self) -> None:

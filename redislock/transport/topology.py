@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterable
 
 from ..runtime import Steps, Wakeup, now, sleep
+from . import cluster
 from .endpoints import Endpoint
 from .exchange import Exchange
 from .failures import CLOSED, CONNECTING, DOWN, LOCAL, Failure
@@ -106,19 +107,18 @@ class Topology:
                 wakeup.set()
             self._discoverers = []
 
-    def confirm_primary(self, node: Node) -> Steps[bool]:
-        """Whether most of the cluster's primaries say that this node leads. A lone one has nobody to ask."""
+    def vouching(self, node: Node, since: float) -> Steps[int | None]:
         slot, others = self.slot_on(node), [each for each in self.primaries() if each is not node]
-        votes = 1
-        if slot is not None:
-            asked = [_ask_for_slots(other) for other in others]
-            for source, ranges in (yield from self.runtime.race(asked, lambda _: False)):
-                for first, last, (host, port, *_), *_ in [] if isinstance(ranges, Failure) else ranges:
-                    if first <= slot <= last:
-                        if self._announced((host or b"").decode(), port, source) is not node:
-                            return False
-                        votes += 1
-        return node in self.primaries() and votes > (len(others) + 1) / 2
+        replicas_up = (
+            None if slot is None else (yield from cluster.vouching(node, slot, others, since, self._located))
+        )
+        if replicas_up is None:
+            self.suspect(node)
+        return replicas_up
+
+    def _located(self, entry: Reply, by: Node) -> Node:
+        """The node of an entry of CLUSTER SLOTS."""
+        return self._announced((entry[0] or b"").decode(), entry[1], by)
 
     def _read_map(self) -> Steps[Failure | None]:
         known = dict.fromkeys([*map(self.node_at, self.target.seeds), *self.nodes.values()])
@@ -154,11 +154,11 @@ class Topology:
         slots: list[Node | None] = [None] * SLOTS
         members = set()
         for first, last, *servers in ranges:
-            nodes = [self._announced((host or b"").decode(), port, source) for host, port, *_ in servers]
+            nodes = [self._located(entry, source) for entry in servers]
             slots[first : last + 1] = [nodes[0]] * (last + 1 - first)
             members.update(nodes)
-            if not self.slots:
-                nodes[0].replicas.expect(len(nodes) - 1)  # if they are not there, one of them may lead by now
+            # If its replicas are not there, one of them may lead by now.
+            nodes[0].trust.expect(0 if self.slots else len(nodes) - 1)
         if not members:
             return Failure("CLUSTERDOWN", "the cluster serves no slots")
         deposed = set(self.primaries()) - set(slots)

@@ -11,7 +11,7 @@ import time
 
 from redislock import Client, LockUnavailable
 from redislock.locks import scripts
-from redislock.transport.replicas import FAILOVER_PAUSE
+from redislock.transport.trust.inquiries import FAILOVER_PAUSE
 
 from ..support.deployments import connect
 from ..support.proxy import Gateway

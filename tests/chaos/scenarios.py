@@ -4,7 +4,7 @@ import collections
 import contextlib
 import time
 
-from redislock.transport.replicas import LOOK_EVERY
+from redislock.transport.trust.judge import LOOK_EVERY
 
 from ..support import deployments
 from ..support.deployments import await_replicas, connect, wait_for

@@ -5,23 +5,24 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from ..text import counted
+from ...transport.trust.judge import WAIT_MS
+from ..text import counted, span
 from .findings import Finding, Level
 from .primary import Primary
 
 NEARLY_FULL = 0.9
 PINGS = 20
 SLOW = 0.05
-ACKNOWLEDGE_MS = 500
 
 
 def settings(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
     if not primary.info:
-        detail = "INFO is refused, so eviction, persistence and replicas are unchecked"
+        detail = "INFO is refused, so clients see no restart or eviction, and nor can this check"
         yield Finding("settings", Level.WARNING, detail, "allow +info, or run doctor as a user who has it")
         return
     yield _eviction(primary.info)
     yield _persistence(primary)
+    yield _restart(primary)
     yield from _replicas(primary, in_quorum)
 
 
@@ -33,9 +34,13 @@ def _eviction(info: dict[str, str]) -> Finding:
     if not limit:
         return Finding("eviction", Level.OK, "no memory limit, so nothing is evicted")
     if policy != "noeviction":
-        detail = f"{policy} can evict a held lock when memory reaches its limit of {limit:,} bytes"
         fix = "set maxmemory-policy noeviction, or give locks a server apart from the cache"
-        return Finding("eviction", Level.RISK, detail, fix)
+        detail = f"{policy} can evict a held lock when memory reaches its limit of {limit:,} bytes"
+        evicted = int(info.get("evicted_keys", 0))
+        detail += f", and has evicted {counted(evicted, 'key')}" if evicted else ""
+        return Finding(
+            "eviction", Level.RISK, f"{detail}. Locks are refused for a ttl after each eviction", fix
+        )
     used = int(info["used_memory"]) / limit
     detail = f"noeviction, with {used:.0%} of maxmemory in use"
     if used < NEARLY_FULL:
@@ -45,9 +50,9 @@ def _eviction(info: dict[str, str]) -> Finding:
 
 
 def _persistence(primary: Primary) -> Finding:
-    wait = "keep a crashed server down for longer than your longest ttl"
+    wait = "set restart_grace to your longest ttl"
     if primary.info.get("aof_enabled") != "1":
-        detail = "no append-only file, so a restart forgets held locks"
+        detail = "no append-only file, so a restart costs the lock of a holder that misses the grace"
         fix = f"set appendonly yes and appendfsync always, or {wait}"
         return Finding("persistence", Level.WARNING, detail, fix)
     policy = primary.setting("appendfsync")
@@ -57,12 +62,32 @@ def _persistence(primary: Primary) -> Finding:
     return Finding("persistence", Level.WARNING, detail, f"set appendfsync always, or {wait}")
 
 
+def _restart(primary: Primary) -> Finding:
+    run, uptime = primary.node.run, int(primary.info.get("uptime_in_seconds", 0))
+    if primary.info.get("loading") == "1":
+        return Finding("restart", Level.WARNING, "it is loading its data, and grants nothing", "wait for it")
+    if type(primary.client._run(lambda _: primary.node.grace())) is int:
+        detail = "it has just started: nothing is granted while holders write their leases back"
+        return Finding("restart", Level.WARNING, detail, "wait for restart_grace, 2 s by default")
+    from_snapshot = "; cached values and filters from its snapshot count as absent"
+    return Finding("restart", Level.OK, f"up for {span(uptime)}{from_snapshot * run.may_be_from_snapshot}")
+
+
 def _replicas(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
     info = primary.info
     if info.get("role") == "slave":
         yield Finding("replicas", Level.RISK, "this server is a replica", "connect to its primary")
         return
-    online = sum("state=online" in state for name, state in info.items() if re.fullmatch(r"slave\d+", name))
+    states = [state for name, state in info.items() if re.fullmatch(r"slave\d+", name)]
+    is_unwritten = info.get("master_repl_offset") == "0"
+    online = sum("state=online" in state and (is_unwritten or ",offset=0," not in state) for state in states)
+    if loading := len(states) - online:
+        detail = f"{counted(loading, 'replica')} still copying or loading the data: no lock waits for that"
+        yield Finding("replicas", Level.WARNING, detail, "do not fail over to it until it has finished")
+    if (expected := primary.node.trust.replicas.known) > online:
+        detail = f"{counted(expected - online, 'replica')} unaccounted for: locks work only while a majority"
+        detail += " of the Sentinels, or of the cluster's primaries, vouches for this server"
+        yield Finding("replicas", Level.WARNING, detail, "repair or remove it, and check for a partition")
     if not online and primary.transport.topology.can_move:
         detail = "none is online, so these locks are unavailable while this server is down"
         yield Finding("replicas", Level.WARNING, detail, "add a replica")
@@ -73,8 +98,8 @@ def _replicas(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
         yield Finding("replicas", Level.RISK, detail, "run each node of a quorum without replicas")
     else:
         yield _acknowledgement(primary, online)
-        if "min_slaves_good_slaves" not in info:
-            detail = "cut off from its replicas, this server goes on taking writes"
+        if "min_slaves_good_slaves" not in info and not primary.transport.topology.can_move:
+            detail = "cut off from its replicas, this server takes writes, and a plain URL has nobody to ask"
             fix = "set min-replicas-to-write 1 and min-replicas-max-lag 5; locks then need a live replica"
             yield Finding("partition", Level.WARNING, detail, fix)
 
@@ -83,15 +108,19 @@ def _acknowledgement(primary: Primary, online: int) -> Finding:
     # WAIT counts only what its own connection has written.
     key = primary.client._keyspace.keys(primary.unused_name()).key
     primary.ask("SET", key, "", "PX", 1)
-    acknowledged = primary.ask("WAIT", online, ACKNOWLEDGE_MS)
+    acknowledged = primary.ask("WAIT", online, WAIT_MS)
     if acknowledged is None:
         detail = "WAIT is refused, so a failover can lose a lock that has just been granted"
         return Finding("replicas", Level.RISK, detail, "allow +wait, or guard your data with the fence")
-    detail = f"{acknowledged} of {counted(online, 'replica')} acknowledged within {ACKNOWLEDGE_MS} ms"
+    detail = f"{acknowledged} of {counted(online, 'replica')} acknowledged within {WAIT_MS} ms"
     if acknowledged >= online:
         return Finding("replicas", Level.OK, detail)
-    level = Level.WARNING if acknowledged >= (online + 1) // 2 else Level.RISK
-    return Finding("replicas", level, detail, "repair or remove the replicas that lag; grants wait for them")
+    if primary.transport.topology.can_move:
+        fix = "repair or remove the replicas that lag; a failover to one of them can lose a lock"
+        return Finding("replicas", Level.WARNING, f"{detail}, so locks need a majority to vouch for it", fix)
+    return Finding(
+        "replicas", Level.RISK, detail, "repair or remove the replicas that lag; grants wait for them"
+    )
 
 
 def latency(primary: Primary, ttl: float) -> Finding:

@@ -26,7 +26,8 @@ Section = tuple[str, list[Finding]]  # a server, and what was found on it
 def doctor(deployment: Deployment, ttl: float, as_json: bool) -> int:
     library_log.withhold()  # the findings say the same, with the fixes
     levels: Counter[Level] = Counter()
-    with deployment.client() as client:
+    # Eviction has a finding of its own, and must not hide what else the trial would find.
+    with deployment.client(allow_eviction=True) as client:
         sections = _quorum_nodes(deployment, ttl) if deployment.quorum else _primaries(client, ttl)
         for server, findings in sections:
             levels.update(finding.level for finding in findings)
@@ -50,7 +51,7 @@ def _primaries(client: Client, ttl: float, in_quorum: bool = False) -> Iterator[
 
 def _quorum_nodes(deployment: Deployment, ttl: float) -> Iterator[Section]:
     for url in deployment.urls:
-        with Client(url, prefix=deployment.prefix, replicas=0) as client:
+        with Client(url, prefix=deployment.prefix, replicas=0, allow_eviction=True) as client:
             try:
                 yield from _primaries(client, ttl, in_quorum=True)
             except LockUnavailable as error:

@@ -30,6 +30,8 @@ def run(
     min_hold: float | None,
     max_hold: float | None,
     label: str | None,
+    restart_grace: float | None,
+    allow_eviction: bool,
 ) -> int:
     on_screen = os.isatty(2)
     inbox, terminal = Inbox(), Terminal()
@@ -43,7 +45,7 @@ def run(
         "label": os.path.basename(command[0])[:LONGEST_DEFAULT_LABEL] if label is None else label,
         "on_lost": lambda _lease: inbox.wake(),
     }
-    with Keeper() as keeper, deployment.client() as client:
+    with Keeper() as keeper, deployment.client(restart_grace, allow_eviction) as client:
         if limit is None:
             lock = client.lock(name, shared=shared, **options)
         else:

@@ -1,0 +1,73 @@
+"""Whether a server may have been replaced by one of its replicas.
+
+A write counts once every replica has it, so that any of them can be promoted. A replica that is silent or
+gone may be the primary by now, on the far side of a partition. That puts this server in doubt. Its writes
+then count only while a majority of the Sentinels, or of the cluster's primaries, vouches for it.
+"""
+
+from . import info
+
+SILENT_AFTER = 3  # whole seconds; a replica reports every second
+CATCH_UP_WITHIN = 1.5
+VOUCH_LASTS = 1.0
+
+
+class Replicas:
+    def __init__(self) -> None:
+        self.known = 0  # those that must acknowledge, unless a majority vouches
+        self.answering = 0  # those that still do
+        self.attached = 0  # those that have the data and are connected, even if silent
+        self.doubted_since = 0.0
+        self.vouched_until = 0.0
+        self._mark, self._marked_at = 0, 0.0  # an offset that all must reach for the doubt to end
+
+    def is_doubted(self, now: float) -> bool:
+        return self.doubted_since > 0 and now >= self.vouched_until
+
+    def expect(self, count: int) -> None:
+        """Someone else knows of this many."""
+        self.known = max(self.known, count)
+        if not self.doubted_since:
+            self.answering = self.known
+
+    def acknowledged(self, count: int, demanded: int, now: float) -> None:
+        """The reply to a WAIT."""
+        if count < demanded:
+            self._doubt(count, now)
+        elif count >= self.known:
+            self.doubted_since, self.answering = 0.0, self.known
+
+    def reported(self, report: bytes, now: float) -> None:
+        """The reply to INFO."""
+        online, written = info.replicas(report), info.number(report, b"master_repl_offset")
+        # One that is still loading its copy is online, but has acknowledged nothing.
+        loaded = [(offset, lag) for offset, lag in online if offset or not written]
+        self.attached = len(loaded)
+        self.expect(self.attached)
+        fresh = [offset for offset, lag in online if lag < SILENT_AFTER]
+        if len(fresh) < self.answering:
+            self._doubt(len(fresh), now)
+        if self.doubted_since:
+            caught_up = sum(offset >= self._mark for offset in fresh) if self._marked_at else 0
+            if self._marked_at and caught_up >= self.known:
+                self.doubted_since, self.answering = 0.0, self.known
+            elif now > self._marked_at + CATCH_UP_WITHIN:
+                self._mark, self._marked_at = written, now
+
+    def _doubt(self, answering: int, now: float) -> None:
+        if answering < self.answering or not self.doubted_since:
+            self.doubted_since, self.vouched_until, self._marked_at = now, 0.0, 0.0
+            self.answering = min(answering, self.answering)
+
+    def vouched(self, since: float, replicas_up: int, asked_at: float, now: float) -> None:
+        """A majority has heard from the server after `since`, and sees that many of its replicas."""
+        if since == self.doubted_since:
+            self.vouched_until = max(asked_at + VOUCH_LASTS, now + VOUCH_LASTS / 2)
+            if replicas_up <= self.attached < self.known:
+                self.settle_for(self.attached)
+
+    def settle_for(self, count: int) -> None:
+        """The rest are accounted for."""
+        self.known = count
+        if self.answering >= count:
+            self.doubted_since, self.answering = 0.0, count
