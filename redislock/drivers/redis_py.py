@@ -29,8 +29,7 @@ _SOCKETLESS = {"fakeredis": "redislock.testing.fakes:bridge"}  # libraries, and 
 
 
 def _connection(endpoint: Endpoint, timeout: float = 1.0, kind: Any = None) -> Any:
-    settings = {name: value for name, value in endpoint.settings.items() if not name.startswith(_NOT_OURS)}
-    settings.update(protocol=2, decode_responses=False, health_check_interval=0)
+    settings = endpoint.settings | {"protocol": 2, "decode_responses": False, "health_check_interval": 0}
     # With TLS, opening the socket takes two or three round trips.
     settings.update(
         socket_timeout=timeout, socket_connect_timeout=timeout * (1 + _uses_tls(endpoint.connection_class))
@@ -163,14 +162,18 @@ def _from_url(library: Any, url: str) -> Endpoint | None:
 
 
 def _from_pool(pool: Any) -> Endpoint:
-    return Endpoint(pool.connection_class, dict(pool.connection_kwargs))
+    """Or from anything else that has a pool's two attributes."""
+    settings = {
+        name: value for name, value in pool.connection_kwargs.items() if not name.startswith(_NOT_OURS)
+    }
+    return Endpoint(pool.connection_class, settings)
 
 
 def _from_cluster(cluster: Any, library: str, asynchronous: bool) -> Target:
     manager = cluster.nodes_manager
     nodes = [*cluster.get_nodes(), *manager.startup_nodes.values()]  # the latter may be stable names
     if asynchronous:
-        model = Endpoint(nodes[0].connection_class, dict(nodes[0].connection_kwargs))
+        model = _from_pool(nodes[0])
     else:
         model = _from_pool(getattr(cluster, f"get_{library}_connection")(nodes[0]).connection_pool)
     model.settings.pop(f"{library}_connect_func", None)  # the cluster client's own, which may send READONLY
@@ -187,7 +190,7 @@ def _from_sentinel(pool: Any, library: Any) -> Target:
     if not pool.is_master:
         raise ValueError("locks need the primary: use master_for(), not slave_for()")
     secure = _uses_tls(pool.connection_class)
-    model = Endpoint(library.SSLConnection if secure else library.Connection, dict(pool.connection_kwargs))
+    model = Endpoint(library.SSLConnection if secure else library.Connection, _from_pool(pool).settings)
     manager = pool.sentinel_manager
     forced = getattr(manager, "_force_master_ip", None)
     return Target(

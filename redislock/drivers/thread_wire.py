@@ -148,9 +148,9 @@ class SocketWire:
             connection = open_socket(endpoint, timeout)
             connection.setblocking(False)
             self._can_lend = not driver.is_outdated  # else it is green, and belongs to this thread
+            driver.remember_socket(connection.fileno())
             with driver.mutex:
                 self._socket = connection
-                driver.remember_socket(connection.fileno())
                 if self._open:
                     driver.serve(self._peer.connected)
             self._pump()

@@ -17,11 +17,12 @@ from .cleanup import Cleanup
 from .keys import Keyspace, LockKeys
 from .options import Options
 from .protocol import Granted, Push
-from .renewal import Watchdog
+from .renewal import BATCH, Watchdog
 from .servers import Counts, Servers
 from .state import HELD, WAITING, Claim, Observer
 
 TICK = 1.0
+HELD_UP = 0.25
 
 
 @dataclass(slots=True)
@@ -64,7 +65,7 @@ class Session:
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
         runtime.on_recover = self._recover
         with runtime.mutex:
-            runtime.call_at(now() + TICK, self._tick)
+            self._plan_tick()
 
     def require_open(self) -> None:
         if self.closed:
@@ -159,14 +160,20 @@ class Session:
             transport.recover()
         self.recheck(lambda _slot: True)
 
-    def _tick(self) -> None:
+    def _plan_tick(self) -> None:
+        self.runtime.call_at(planned := now() + TICK, lambda: self._tick(now() - planned))
+
+    def _tick(self, lateness: float) -> None:
         if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.pending:
             self.shut_down()
         elif not self.runtime.stopped:
             self.reap()
+            # Where other threads keep the GIL, a renewal takes many seconds, so it must not wait to be due.
+            if lateness > HELD_UP and len(self.claims) <= BATCH:
+                self.watchdog.renew([claim for claim in self.claims.values() if claim.state == HELD])
             for transport in self.servers.transports:
-                transport.tick()
-            self.runtime.call_at(now() + TICK, self._tick)  # last, because a timer that fails is run again
+                transport.tick(lateness)
+            self._plan_tick()  # last, because a timer that fails is run again
 
     def close(self) -> Steps[None]:
         """No lock is released, because its body may still be running."""

@@ -20,10 +20,10 @@ class Member:
         self.heard_at = self.asked_at = 0.0  # the latter, since when it has owed an answer
         self._missed: list[Request[Released]] = []
 
-    def missed(self, releases: Sequence[Request[Released]]) -> None:
-        """Keeps these to send when the node is back. The earliest matter: later grants never reached it."""
+    def missed(self, releases: Sequence[Request[Released]], were_sent: bool) -> None:
+        """Keeps these to send when the node is back. The earliest matter, and those fail last."""
         idle = not self._missed
-        self._missed += releases[: MOST_MISSED - len(self._missed)]
+        self._missed += releases[: max(0, MOST_MISSED * (1 + were_sent) - len(self._missed))]
         if idle and self._missed:
             self.transport.site.runtime.spawn(self._catch_up())
 

@@ -14,6 +14,7 @@ from .member import Member
 STRAGGLERS = 0.05  # how long a split majority waits for the rest
 LAG = 0.1
 MOST_OWED = 8  # by a node that is failing, or lags by that much: more would only pile up
+_SKIPPED = Failure(SILENT, "it has yet to answer earlier requests")
 Question = Callable[[Transport], Steps[T | Failure]]
 
 
@@ -41,7 +42,7 @@ class Electorate:
             finally:
                 if isinstance(answer, Failure):
                     failures.append(answer)
-                    member.missed(releases)
+                    member.missed(releases, were_sent=answer is not _SKIPPED)
                 else:
                     answers.append(answer)
                 if len(failures) > self.spare or len(answers) >= self.majority:
@@ -65,7 +66,7 @@ class Electorate:
 
     def _ask(self, member: Member, ask: Question[T]) -> Steps[T | Failure]:
         if member.owed >= MOST_OWED and (member.failure or self._lags(member)):
-            return member.failure or Failure(SILENT, "it lags behind the other nodes")
+            return _SKIPPED
         member.asked_at = member.asked_at if member.owed else now()
         member.owed += 1
         try:

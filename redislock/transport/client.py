@@ -219,12 +219,12 @@ class Transport:
             raise self.unavailable("find the servers", failure)
         return [(self, node.any_slot() or 0) for node in self.topology.primaries()]
 
-    def tick(self) -> None:
+    def tick(self, lateness: float) -> None:
         """Its owner calls this every second."""
         for channel in [channel for channel, listeners in self.site.listeners.items() if not listeners]:
             self.unsubscribe(channel)
         for node in list(self.topology.nodes.values()):
-            node.tick()
+            node.tick(lateness)
 
     def recover(self) -> None:
         for node in self.topology.nodes.values():

@@ -8,7 +8,8 @@ from .exchange import Exchange
 from .failures import Failure
 from .node import Node
 from .resp import Reply, pack
-from .trust.inquiries import FAILOVER_PAUSE
+from .subscriber import ECHO
+from .trust.inquiries import FAILOVER_PAUSE, LATELY
 
 _QUESTIONS = pack((b"CLUSTER", b"SLOTS")) + pack((b"CLUSTER", b"NODES")) + pack((b"TIME",))
 OVERDUE_MS = 1000  # a ping
@@ -39,12 +40,21 @@ def vouching(
                     )
                     return Opinion(True, asked_at > since + FAILOVER_PAUSE, len(replicas))
                 quiet_for = _quiet_for(nodes, primary[2], int(time[0]) * 1000 + int(time[1]) // 1000)
-                return Opinion(True, quiet_for is not None and asked_at - quiet_for > since, len(replicas))
+                has_heard = quiet_for is not None and asked_at - quiet_for > since
+                if quiet_for is not None and other.subscriber.address and can_echo:
+                    has_heard = other.subscriber.echoes.get(slot, 0) > max(since, asked_at - LATELY)
+                return Opinion(True, has_heard, len(replicas))
         return Opinion(False, False, 0)
 
     def is_majority(opinions: list[Opinion | None]) -> bool:
         return 1 + sum(each.vouches for each in opinions if each) > (1 + len(others)) / 2  # with its own vote
 
+    # Nodes ping each other only every few seconds, but what one publishes reaches the others at once.
+    for other in others:
+        other.listen()
+    can_echo = (
+        type((yield from node.ask(b"PUBLISH", node.site.owner.channel, ECHO % (slot, now() * 1000)))) is int
+    )
     answers = yield from node.site.runtime.race([ask(other) for other in others], is_majority)
     opinions = [each for each in answers if each]
     if not is_majority(answers) or not all(each.is_primary for each in opinions):

@@ -10,7 +10,7 @@ from .endpoints import Wire
 from .exchange import Exchange
 from .failures import BARRED, DOWN, HUNG_UP, SILENT, Failure
 from .resp import PING, Reply
-from .timing import OVERTIME, SLOWEST_UPLOAD, Timing
+from .timing import LONGEST_PARDON, OVERTIME, SLOWEST_UPLOAD, Timing
 from .trust import Check, Trust
 
 LARGEST_BATCH = 1000
@@ -38,9 +38,8 @@ class Owner(Protocol):
 
 
 class Connection:
-    wire: Wire
-
     def __init__(self, pool: Owner) -> None:
+        self.wire: Wire | None = None
         self._pool, self.state = pool, OPENING
         self.queue: Sequence[Exchange] = ()  # the pool's, while this is usable
         self.in_flight: deque[Exchange] = deque()
@@ -54,13 +53,17 @@ class Connection:
     def become(self, state: int) -> None:
         self.state, self.queue = state, self._pool.queue if state == USABLE else ()
 
+    def flush(self) -> None:
+        if self.wire:
+            self.wire.flush()
+
     def connected(self) -> None:
         self.heard_at = now()
         if not self._pool.greets:
             return self._pool.opened(self)
         self.queue = [Exchange(Trust.GREETING, reply_timeout=self._pool.timing.step / OVERTIME)]
         self._pool.check_soon()
-        return self.wire.flush()
+        return self.flush()
 
     def _greeted(self, report: Reply) -> None:
         self.in_flight.clear()
@@ -112,7 +115,7 @@ class Connection:
         return b"".join(payloads), owed
 
     def _is_alive(self, moment: float) -> bool:
-        if not self.in_flight and self.wire.has_hung_up():
+        if not self.in_flight and self.wire and self.wire.has_hung_up():
             self.failed(HUNG_UP)
         return self.state == USABLE and moment < self.heard_at + FRESH
 
@@ -176,7 +179,8 @@ class Connection:
         """Fails what has waited too long. Says whether a reply is late, and when to look again."""
         if not self.in_flight:
             return False, math.inf
-        self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
+        if held_up and moment < self.in_flight[0].sent_at + LONGEST_PARDON:
+            self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
         extra = sum(len(each.payload) for each in self.in_flight) / SLOWEST_UPLOAD
         extra += max((check.blocks_for for check, _ in self._checks.values()), default=0)
         is_late, next_at = False, math.inf
@@ -198,7 +202,8 @@ class Connection:
 
     def close(self, failure: Failure) -> None:
         self.become(CLOSED)
-        self.wire.close()
+        if self.wire:
+            self.wire.close()
         for exchange in self.awaited():
             exchange.finish(failure.after_sending())
         self.in_flight.clear()

@@ -156,8 +156,8 @@ class Node:
             return None
         return wire
 
-    def tick(self) -> None:
-        self.subscriber.check()
+    def tick(self, lateness: float) -> None:
+        self.subscriber.check(lateness)
         if self.trust.confirms_grants and self in self._topology.primaries():
             self.site.runtime.spawn(self.inquiries.tick(self.site.owner.needs_pushes))
 

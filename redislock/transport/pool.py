@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from functools import partial
 from typing import Protocol
 
 from ..runtime import Timer, now
@@ -12,7 +13,7 @@ from .endpoints import Endpoint
 from .exchange import Exchange
 from .failures import CONNECTING, DOWN, SILENT, Failure
 from .site import Site
-from .timing import HOPELESS, Timing
+from .timing import HOPELESS, Timing, pardon
 from .trust import Trust
 
 REOPEN_AFTER = 0.5  # an attempt that failed while there was another connection to use
@@ -76,28 +77,29 @@ class Pool:
 
     def _dispatch(self) -> None:
         if self.queue and (connection := self._choose()):
-            connection.wire.flush()
+            connection.flush()
 
     def _open(self) -> None:
         if not self._in_state(OPENING) and (now() >= self._reopens_at or not self._node_has_a_connection()):
-            connection = Connection(self)
+            self._runtime.soon(partial(self._dial, connection := Connection(self)))
+            self.connections.append(connection)
+
+    def _dial(self, connection: Connection) -> None:
+        if connection in self.connections and not connection.wire:
             connection.wire = self._host.site.network.connect(
                 self._host.endpoint, connection, self.timing.step
             )
-            self.connections.append(connection)
 
     def _node_has_a_connection(self) -> bool:
         return any(each.state in (USABLE, SUSPECT) for pool in self._host.pools for each in pool.connections)
 
     def opened(self, connection: Connection) -> None:
-        if connection not in self.connections:  # whoever opened it was interrupted
-            return connection.close(_UNUSED)
         self.timing.connected(now() - connection.opened_at)
         self._host.reconnected()
         if len(self._in_state(USABLE)) >= self._most:
             return self._remove(connection, _UNUSED)
         connection.become(USABLE)
-        return connection.wire.flush()
+        return connection.flush()
 
     def spoke(self, connection: Connection) -> None:
         if connection.state == SUSPECT:
@@ -178,7 +180,7 @@ class Pool:
     def _check(self, planned: float) -> None:
         """One lazy timer keeps every limit. It looks several times in each, so that delays here show."""
         moment, next_at = now(), math.inf
-        held_up = moment - planned if moment - planned > 0.05 else 0
+        held_up = pardon(moment - planned)
         for connection in list(self.connections):
             is_late, its_next = connection.check_silence(moment, held_up)
             next_at = min(next_at, its_next)

@@ -12,10 +12,9 @@ from .failures import CLOSED, DOWN, Failure
 from .node import Node
 from .resp import pack
 from .topology import Topology
-from .trust.inquiries import FAILOVER_PAUSE
+from .trust.inquiries import FAILOVER_PAUSE, LATELY
 
 RESPONSIVE_MS = 2400  # Sentinels ping every second
-LATELY = 1.6
 LEADER_GRACE = 0.2  # at first only the Sentinel that leads a failover knows of it, so the slow get a moment
 _QUESTIONS = b"MASTER", b"REPLICAS", b"SENTINELS", b"GET-MASTER-ADDR-BY-NAME"
 

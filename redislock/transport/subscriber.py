@@ -3,6 +3,7 @@
 Pushes only make things quick. Whenever one may have been missed, the owner is told to ask again.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -14,9 +15,11 @@ from .pool import Pool
 from .requests import REPLY_TIMEOUT, SLOTS
 from .resp import Reply, pack
 from .site import Site
-from .timing import HOPELESS
+from .timing import HOPELESS, LONGEST_PARDON, pardon
 
 QUIET_TOO_LONG = 3.0
+ECHO = b"echo %d %d"  # a slot, and our time in ms
+_ECHO = re.compile(rb"echo (\d+) (\d+)")
 PROBED_SLOTS = range(0, SLOTS, SLOTS // 32)
 PROBE_EVERY = 30.0  # a service can grow from one shard to several
 _PROBE = b"return redis.call('PUBLISH', ARGV[1], '')"
@@ -49,7 +52,8 @@ class Subscriber:
         self.queue: list[tuple[bytes, bytes]] = []
         self._unconfirmed: list[tuple[bytes, bytes]] = []
         self._retry: Timer | None = None
-        self._delay = self.heard_at = self._probed_at = 0.0
+        self._delay = self.heard_at = self._probed_at = self._pardoned = 0.0
+        self.echoes: dict[int, float] = {}  # by slot: when we sent the latest that came by way of its primary
         self._timing = host.pools[0].timing
         self._closed = self._is_connected = False
         self._has_shard_channels = True
@@ -92,12 +96,18 @@ class Subscriber:
         return b"".join(map(pack, commands)), 0
 
     def received(self, replies: Sequence[Reply]) -> None:
-        self.heard_at, wire = now(), self.wire
+        self.heard_at, self._pardoned, wire = now(), 0.0, self.wire
         for reply in replies:
             if self.wire is not wire:
                 return
             if isinstance(reply, Failure):
                 self._refused(reply)
+            elif (
+                reply[0] == b"message"
+                and reply[1] == self._site.owner.channel
+                and (echo := _ECHO.fullmatch(reply[2]))
+            ):
+                self.echoes[int(echo[1])] = int(echo[2]) / 1000
             elif reply[0] in (b"message", b"smessage"):
                 for listener in self._site.listeners.get(reply[1], [self._site.owner]) if reply[2] else ():
                     listener.pushed(reply[2])
@@ -164,9 +174,11 @@ class Subscriber:
         if self._site.needs_pushes:
             self.start()
 
-    def check(self) -> None:
+    def check(self, lateness: float) -> None:
         """Called every second. A connection that only receives cannot tell silence from a dead link."""
-        quiet = now() - self.heard_at
+        if not self._site.listeners:  # for those, silence must end in time, whatever its cause
+            self._pardoned = min(self._pardoned + pardon(lateness), LONGEST_PARDON)
+        quiet = now() - self.heard_at - self._pardoned
         if not self.wire or not self._site.needs_pushes:
             self.heard_at = max(self.heard_at, now() - QUIET_TOO_LONG)
         elif quiet > (

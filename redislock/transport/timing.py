@@ -13,9 +13,15 @@ OVERTIME = 1.5
 SLOWEST_UPLOAD = 250_000  # bytes a second. What lies in the system's send buffer shows no progress.
 STEP, LONGEST_STEP = 1.5, 6.0  # for each step of connecting; it doubles while steps time out
 FIRST_CONNECTION = 5.0  # for all of them, with a name server and a credential provider of unknown speed
+LONGEST_PARDON = 20.0
 HOPELESS = 60.0  # an attempt to connect is given up, though it has not failed
 FAR = 0.0004  # a best round trip above this is worth more connections; below it, larger batches
 ENOUGH_BATCHES = 50  # to trust that figure
+
+
+def pardon(lateness: float) -> float:
+    """How much silence to overlook after a timer was this late. A reply needs about five turns as slow."""
+    return 5 * lateness if lateness > 0.1 else 0
 
 
 class Timing:

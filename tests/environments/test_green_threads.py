@@ -1,5 +1,6 @@
 """gevent and eventlet, patched in at any moment. The scenarios are in `programs/green.py`."""
 
+import re
 import sys
 
 import pytest
@@ -12,4 +13,10 @@ from ..support.alone import finish
 @pytest.mark.parametrize("library", ["gevent", "eventlet"])
 def test_it_works_and_is_quiet(host, library, when, scenario):
     done = finish([sys.executable, "-m", "green", library, when, scenario], 20, env=host.environment)
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    noise = done.stderr
+    if (library, when) == (
+        "eventlet",
+        "after first use",
+    ):  # it counts the locks that our real threads still need
+        noise = re.sub(r"^[12] RLock\(s\) were not greened.*\n", "", noise)
+    assert (done.returncode, noise) == (0, ""), done.stderr

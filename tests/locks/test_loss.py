@@ -138,8 +138,8 @@ async def test_a_deleted_key_is_reported_by_the_exit(world, db):
 
 
 @pytest.mark.parametrize("renew", [True, False])
-async def test_an_empty_restart_is_noticed_on_reconnecting(world, server, renew):
-    client = await world.listening()
+async def test_without_a_grace_an_empty_restart_is_noticed_on_reconnecting(world, server, renew):
+    client = await world.listening(restart_grace=0)
     lease = await client.lock("a", renew=renew).acquire()
     server.kill()
     server.start()

@@ -134,5 +134,7 @@ async def test_a_new_client_does_not_take_a_primary_whose_replica_is_away_for_a_
         )
         os.kill(cluster.servers[3].pid, signal.SIGSTOP)
         connect(primary).client_kill_filter(_type="slave")
+        for other in cluster.servers[1:3]:  # who would vouch for it
+            other.kill()
         with pytest.raises(LockUnavailable, match="replica"):
-            await world.client(primary.url).lock(name).try_acquire()
+            await world.client(primary.url).lock(name).acquire(timeout=3)

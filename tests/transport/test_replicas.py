@@ -69,15 +69,16 @@ async def test_wait_fails_three_times_and_then_the_replica_recovers(world, pair)
     assert await client.lock("a", timeout=2).acquire()
 
 
-async def test_a_majority_is_enough(world):
+async def test_a_plain_url_has_nobody_to_vouch_for_it_so_every_replica_must_answer(world):
     with Replicated(2) as trio:
         client = await world.listening(trio.url)
         os.kill(trio.replicas[0].pid, signal.SIGSTOP)
-        assert await client.lock("a").try_acquire()
-        os.kill(trio.replicas[1].pid, signal.SIGSTOP)
-        with pytest.raises(LockUnavailable):
-            await client.lock("b").try_acquire()
+        with pytest.raises(LockUnavailable, match="1 of 2 replicas"):
+            await client.lock("a").try_acquire()
+        assert await world.client(trio.url, replicas=1).lock("b").try_acquire()
         assert await world.client(trio.url, replicas=0).lock("c").try_acquire()
+        os.kill(trio.replicas[0].pid, signal.SIGCONT)
+        assert await client.lock("a").acquire(5)
 
 
 async def test_the_only_replica_is_shut_down_for_good(world, pair):

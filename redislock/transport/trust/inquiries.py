@@ -13,6 +13,7 @@ from .judge import Trust
 
 FAILOVER_PAUSE = 2.5  # Sentinels tell each other of a failover within 2 s
 VOUCH_EVERY = 0.25
+LATELY = 1.6  # how recently a majority must have heard from the server; Sentinels ping every second
 FIRST_VOUCH_WITHIN = 4.5  # a cluster's nodes hear from each other every few seconds
 UNWANTED_AFTER = 2.5
 
