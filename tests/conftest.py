@@ -5,7 +5,7 @@ import pytest
 from redislock.testing import Server
 
 from .support.children import Child
-from .support.deployments import connect
+from .support.deployments import Replicated, await_replicas, connect
 from .support.proxy import Proxy
 from .support.world import World
 
@@ -60,6 +60,17 @@ def proxy(server):
     proxy = Proxy(server.port)
     yield proxy
     proxy.close()
+
+
+@pytest.fixture
+def pair():
+    """A primary, and a replica that follows it through a proxy."""
+    with Replicated(0) as pair:
+        pair.link = Proxy(pair.primary.port)
+        pair.callback(pair.link.close)
+        pair.replica = pair.start("--replicaof", "127.0.0.1", pair.link.port)
+        await_replicas(pair.primary, 1)
+        yield pair
 
 
 @pytest.fixture

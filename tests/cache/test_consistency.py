@@ -1,14 +1,18 @@
 """Cache and database never disagree for longer than a write takes."""
 
+import asyncio
+
 import pytest
 
 from redislock import LockLost, LockUnavailable
 from redislock.cache import store
+from redislock.cache.local import LocalTier
+from redislock.runtime import now
 
-from ..support.deployments import Sentinel, leftovers, wait_for
+from ..support.deployments import Sentinel, connect, leftovers, wait_for
 from ..support.world import real
-from ..transport.test_replicas import is_primary
-from .conftest import waiting_processes
+from ..transport.test_replicas import is_primary, once_replicated
+from .conftest import value_key, waiting_processes
 from .test_loading import held_locally
 
 
@@ -53,6 +57,18 @@ async def test_a_write_with_a_ttl_caches_its_result_unless_invalidated_meanwhile
     )
 
 
+async def test_a_reader_that_waited_for_a_write_gets_its_result_and_loads_nothing(world, caches, cache, db):
+    row, writer = caches.row(), caches.row("written", held=True)
+    write = world.spawn(cache.write("k", writer.load, ttl=600))
+    await world.until(lambda: writer.loads)
+    read = world.spawn(caches().get_or_load("k", row.load, ttl=600))
+    await world.until(
+        lambda: any(b"PUBLISH" in each for key in db.keys("*waiters*") for each in db.hvals(key))
+    )
+    writer.held = False
+    assert (await write, await read, row.loads) == ("written", "written", 0)
+
+
 async def test_a_writer_that_raises_leaves_no_value(caches, cache, db):
     await cache.get_or_load("k", caches.row().load, ttl=600)
     with pytest.raises(KeyError):
@@ -81,6 +97,67 @@ async def test_a_writer_that_lost_its_lock_still_invalidates_and_says_so(caches,
     with pytest.raises(LockLost):
         await cache.write("k", caches.function(stalled), ttl=600)
     assert leftovers(db) == []
+
+
+async def test_a_write_that_is_cancelled_or_interrupted_still_invalidates(world, caches, cache, db):
+    interruption = asyncio.CancelledError if world.is_async else KeyboardInterrupt
+
+    async def stalled():
+        db.flushall()  # with its lock gone, the old row can be cached again
+        assert await caches().warm(["k"], lambda keys: {"k": "old"}, ttl=600) == 1
+        raise interruption
+
+    with pytest.raises(interruption):
+        await cache.write("k", caches.function(stalled))
+    await world.until(lambda: leftovers(db) == [], 2)
+
+
+@pytest.mark.parametrize("world", ["async"], indirect=True)
+async def test_an_invalidation_that_is_cancelled_before_it_gets_through_still_does(world, caches, proxy, db):
+    cache = caches(proxy.url)
+    await cache.get_or_load("k", caches.row().load, ttl=600)
+    proxy.go_down()
+    invalidating = world.spawn(cache.invalidate("k"))
+    await world.sleep(0)
+    invalidating.cancel()
+    await world.until(invalidating.done)
+    assert invalidating.cancelled() and leftovers(db) == [value_key(db)]
+    proxy.resume()
+    await world.until(lambda: leftovers(db) == [], 2)
+
+
+@pytest.mark.parametrize("how", ["invalidate", "write"])
+async def test_invalidate_and_write_wait_for_the_replica(world, caches, pair, how):
+    cache, replica = caches(pair.url), connect(pair.replica)
+    await cache.get_or_load("k", caches.row().load, ttl=600)
+    await world.until(lambda: replica.keys("*value:*"))
+    writer = caches.row(held=True)
+    change = world.spawn(cache.write("k", writer.load)) if how == "write" else None
+
+    async def finish():
+        writer.held = False
+        await (change or cache.invalidate("k"))
+
+    await world.until(lambda: writer.loads or not change)
+    pair.link.hold()
+    await once_replicated(world, pair, finish())
+    assert not replica.keys("*value:*")
+
+
+async def test_a_waiter_takes_no_value_from_a_primary_that_may_have_been_replaced(world, caches, pair):
+    reader, slow = caches(pair.url), caches.row(held=True)
+    load = world.spawn(caches(pair.url).get_or_load("k", slow.load, ttl=600))
+    await world.until(lambda: slow.loads)
+    read = world.spawn(reader.get_or_load("k", caches.row("new").load, ttl=600))
+    await world.until(lambda: waiting_processes(connect(pair.primary)))
+    pair.replica.kill()
+
+    async def has_noticed():
+        return await reader.get_or_load("probe", caches.row().load, ttl=600, fallback="down") == "down"
+
+    await world.until(has_noticed)
+    slow.held = False
+    assert (await load, await read) == ("old", "new")
 
 
 async def test_invalidate_and_write_raise_when_redis_is_down(caches, cache, server, monkeypatch):
@@ -136,6 +213,33 @@ async def test_a_reply_that_an_invalidation_overtook_is_not_kept_locally(world, 
     await world.until(lambda: local.generation > generation)
     proxy.resume()
     assert await read == "old" and not local.get("k")
+
+
+async def test_the_local_tier_is_unused_without_pubsub(caches, db):
+    db.execute_command("ACL", "SETUSER", "default", "-subscribe")
+    cache, row = caches(local_size=10), caches.row()
+    for _ in range(2):  # a fill and a hit
+        assert await cache.get_or_load("k", row.load, ttl=60) == "old"
+    row.value = "new"
+    await caches().invalidate("k")
+    assert await cache.get_or_load("k", row.load, ttl=60) == "new"
+
+
+async def test_a_cache_needs_no_push_to_see_its_own_invalidation(world, caches, proxy):
+    cache, row = caches(proxy.url, local_size=10), caches.row()
+    await world.until(lambda: held_locally(cache, "k", row))
+    proxy.hold("pushes")
+    row.value = "new"
+    # Redis has yet to load the invalidation's script, so the read can overtake it.
+    await world.gather([cache.invalidate("k"), cache.get_or_load("k", row.load, ttl=60)])
+    assert await cache.get_or_load("k", row.load, ttl=60) == "new"
+
+
+@pytest.mark.parametrize(("age", "kept"), [(50, b"entry"), (60, None)])
+def test_the_local_tier_keeps_nothing_longer_than_a_minute(age, kept):
+    local = LocalTier(1)
+    local.put("k", b"entry", now() - age, 600, local.generation)
+    assert local.get("k") == kept
 
 
 async def test_the_local_tier_is_bounded_and_expires(world, caches):

@@ -9,7 +9,7 @@ import pytest
 from redislock import LockLost
 
 from ..support.deployments import leftovers
-from ..support.world import real
+from ..support.world import is_listening, real
 
 
 async def test_work_that_outlasts_the_lease_five_times_is_still_held(world, client, other):
@@ -39,6 +39,26 @@ async def test_without_renewal_the_lease_ends_before_its_key(world, client, db):
     assert lease.lost
     with pytest.raises(LockLost, match="ttl ran out"):
         await lease.release()
+
+
+async def test_a_lease_leaves_a_margin_for_drift_and_for_telling_its_holder(world):
+    lease = await (await world.listening()).lock("a", ttl=1000).acquire()
+    assert 980 < lease.remaining < 1000 * 0.99 - 0.05
+
+
+@pytest.mark.parametrize("how", ["acquire", "lock_all", "extend"])
+async def test_a_lease_counts_from_its_request_and_not_from_the_reply(world, proxy, db, how):
+    client = await world.listening(proxy.url)
+    lease = await client.lock("a", ttl=4).acquire()
+    await lease.extend(4)  # which loads its script
+    if how != "extend":
+        await lease.release()
+    proxy.delay = 0.25
+    if how == "extend":
+        await lease.extend(4)
+    else:
+        lease = await client.lock_all(["a", "b"] if how == "lock_all" else ["a"], ttl=4).acquire()
+    assert db.pttl("lock:a") / 1000 > lease.remaining > 0
 
 
 async def test_extend_lengthens_and_never_shortens(world, client, db):
@@ -95,6 +115,19 @@ async def test_a_silent_network_tells_the_holder_before_the_key_expires(world, p
     assert lease.lost and len(left_in_redis) == 1
 
 
+async def test_each_holder_is_told_in_time_while_their_renewals_hang_together(world, proxy, db):
+    client, left_in_redis = await world.listening(proxy.url), []
+
+    def told(lease):
+        left_in_redis.append(db.pttl(f"lock:{lease.name}"))
+
+    for name, ttl in ("a", 0.6), ("b", 0.7):
+        await client.lock(name, ttl=ttl, on_lost=told).acquire()
+    proxy.hold()
+    await world.until(lambda: len(left_in_redis) == 2)
+    assert min(left_in_redis) > 0
+
+
 @pytest.mark.parametrize("fault", ["go_down", "hold"])
 async def test_the_lock_survives_an_outage_of_a_third_of_a_lease(world, proxy, fault):
     client = await world.listening(proxy.url)
@@ -145,6 +178,20 @@ async def test_an_empty_restart_is_noticed_on_reconnecting(world, server, renew)
     server.start()
     await world.until(lambda: lease.lost, 2)
     assert (await client.lock("a").acquire()).fence > lease.fence
+
+
+async def test_a_push_that_was_missed_while_the_grant_was_on_its_way_is_made_up_for(world, proxy, other, db):
+    client = await world.listening(proxy.url)
+    proxy.hold("replies")
+    attempt = world.spawn(client.lock("a").acquire())
+    await world.until(lambda: db.exists("lock:a"))
+    proxy.refusing = True  # a new subscription would make it check in any case
+    proxy.cut(subscribers_only=True)
+    await world.until(lambda: not is_listening(client))
+    assert await other.force_release("a")
+    proxy.flow()
+    lease = await attempt
+    await world.until(lambda: lease.lost, 2)
 
 
 async def test_a_recheck_does_not_extend_a_lease_that_does_not_renew(world, db):

@@ -33,6 +33,49 @@ async def test_a_lost_release_reply_is_no_loss_and_spares_the_successor(world, p
     assert (await client.inspect("a")).holders[0].token == (await waiter).token
 
 
+@pytest.mark.parametrize("world", ["async"], indirect=True)
+async def test_a_handover_in_the_reply_to_a_cancelled_release_still_reaches_its_waiter(world, proxy, db):
+    client = await world.listening(proxy.url)
+    lease = await client.lock("a").acquire()
+    waiter = world.spawn(client.lock("a").acquire())  # of the same client, so nothing is pushed to it
+    await world.queued(client, "a", 1)
+    proxy.hold("replies")
+    releasing = world.spawn(lease.release())
+    await world.until(lambda: not db.keys("*queue*"))
+    releasing.cancel()
+    proxy.resume()
+    await world.until(lambda: waiter.done() and releasing.done(), 2)
+    assert releasing.cancelled() and (await waiter).fence > lease.fence
+
+
+async def test_a_release_that_begins_in_time_and_lands_after_the_expiry_is_no_loss(world, proxy, db):
+    lease = await (await world.listening(proxy.url)).lock("a", ttl=2, renew=False).acquire()
+    await world.until(lambda: lease.remaining < 0.35)  # so that the reply comes before it is given up on
+    proxy.hold("requests")
+    releasing = world.spawn(lease.release())
+    await world.until(lambda: not db.exists("lock:a"))
+    proxy.resume()
+    await releasing
+    assert not lease.lost
+
+
+async def test_an_acquire_that_was_sent_twice_is_undone_though_it_was_told_busy(world, proxy, db):
+    client, fences = await world.listening(proxy.url), []
+
+    def land_the_first_copy(reply):
+        if b"busy" in reply:
+            db.delete("lock:a")
+            fences.append(land_late(db, next(each for each in proxy.requests if b"lock:a\r" in each)))
+        return reply
+
+    db.set("lock:a", "another library's")
+    proxy.rewrite = land_the_first_copy
+    proxy.lose_reply_to(scripts.ACQUIRE.sha)
+    assert await client.lock("a").try_acquire() is None
+    assert fences[0] > 0
+    await world.until(lambda: leftovers(db) == [], 2)
+
+
 async def test_a_lost_force_release_reply_spares_the_successor(world, proxy, client):
     operator = world.client(proxy.url)
     await client.lock("warm").acquire()

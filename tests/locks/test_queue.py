@@ -6,7 +6,6 @@ import time
 import pytest
 
 from ..support.deployments import leftovers
-from ..support.world import is_listening
 
 WAITERS = """
     client = await world.listening(url)
@@ -52,17 +51,18 @@ async def test_a_thousand_waiters_outlast_the_socket_timeout_and_use_no_pool(wor
     assert leftovers(db) == []
 
 
-async def test_a_handover_is_pushed_and_nobody_polls(world, other, db):
-    client = await world.listening()
+async def test_a_handover_is_pushed_and_nobody_polls(world, db):
+    client, other = await world.listening(), await world.listening()
     lease = await other.lock("a").acquire()
     waiter = world.spawn(client.lock("a").acquire())
     await world.queued(other, "a", 1)
-    await world.until(lambda: is_listening(other))
     db.config_resetstat()
     await world.sleep(0.3)
     await lease.release()
+    await world.until(waiter.done, 2)  # its next heartbeat, which would also find the grant, is 10 s away
     assert (await waiter).held
     assert "cmdstat_zadd" not in db.info("commandstats")
+    assert db.info("commandstats")["cmdstat_evalsha"]["calls"] == 1  # the release
 
 
 async def test_a_live_waiter_keeps_its_place_for_many_ttls_and_logs_once(world, client, other, caplog):

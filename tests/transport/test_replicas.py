@@ -12,15 +12,13 @@ from ..support.deployments import Replicated, Sentinel, await_replicas, connect,
 from ..support.proxy import Proxy
 
 
-@pytest.fixture
-def pair():
-    """A primary, and a replica that follows it through a proxy."""
-    with Replicated(0) as pair:
-        pair.link = Proxy(pair.primary.port)
-        pair.callback(pair.link.close)
-        pair.replica = pair.start("--replicaof", "127.0.0.1", pair.link.port)
-        await_replicas(pair.primary, 1)
-        yield pair
+async def once_replicated(world, pair, operation):
+    """Runs an operation that must not return while the link to the replica is held, and then frees that."""
+    job, db = world.spawn(operation), connect(pair.primary)
+    await world.until(lambda: job.done() or db.info("clients")["blocked_clients"])
+    assert not job.done()
+    pair.link.resume()
+    return await job
 
 
 async def test_a_lone_server_is_never_asked_to_wait(world, client, db):
@@ -58,6 +56,29 @@ async def test_a_handover_and_a_renewal_wait_for_the_replica_and_a_release_does_
     assert b"%d" % (await waiter).fence in connect(pair.replica).get("lock:a")
 
 
+async def test_a_new_clients_first_try_finds_the_replica_and_waits_for_it(world, pair):
+    await world.listening(pair.url)  # which loads the script, so the first request is already a grant
+    lease = await world.client(pair.url).lock("a").try_acquire()
+    assert lease.token.encode() in connect(pair.replica).get("lock:a")
+
+
+async def test_an_adoption_waits_for_the_replica(world, pair):
+    client = await world.listening(pair.url)
+    ticket = await (await client.lock("a").acquire()).detach()
+    pair.link.hold()
+    lease = await once_replicated(world, pair, client.adopt(ticket))
+    assert lease.token.encode() in connect(pair.replica).get("lock:a")
+
+
+async def test_an_extension_that_only_the_primary_already_has_waits_for_the_replica(world, pair):
+    lease = await (await world.listening(pair.url)).lock("a").acquire()
+    await lease.extend(30)  # which loads its script: before Redis 7, that is a write too
+    pair.link.hold()
+    connect(pair.primary).expire("lock:a", 100)  # as a request whose connection was lost would have
+    await once_replicated(world, pair, lease.extend(60))
+    assert connect(pair.replica).ttl("lock:a") > 60
+
+
 async def test_wait_fails_three_times_and_then_the_replica_recovers(world, pair):
     client = await world.listening(pair.url)
     pair.link.hold()
@@ -69,22 +90,25 @@ async def test_wait_fails_three_times_and_then_the_replica_recovers(world, pair)
     assert await client.lock("a", timeout=2).acquire()
 
 
-async def test_a_majority_is_enough(world):
-    with Replicated(2) as trio:
-        client = await world.listening(trio.url)
-        os.kill(trio.replicas[0].pid, signal.SIGSTOP)
+@pytest.mark.parametrize("replicas", [2, 3])
+async def test_a_majority_is_enough_and_half_is_not(world, replicas):
+    with Replicated(replicas) as group:
+        client = await world.listening(group.url)
+        os.kill(group.replicas[0].pid, signal.SIGSTOP)
         assert await client.lock("a").try_acquire()
-        os.kill(trio.replicas[1].pid, signal.SIGSTOP)
+        os.kill(group.replicas[1].pid, signal.SIGSTOP)
         with pytest.raises(LockUnavailable):
             await client.lock("b").try_acquire()
-        assert await world.client(trio.url, replicas=0).lock("c").try_acquire()
+        assert await world.client(group.url, replicas=0).lock("c").try_acquire()
 
 
 async def test_the_only_replica_is_shut_down_for_good(world, pair):
     auto, strict = await world.listening(pair.url), await world.listening(pair.url, replicas=1)
     held = await auto.lock("held", ttl=6).acquire()
+    start = time.monotonic()
     pair.replica.kill()
     await auto.lock("a", timeout=5).acquire()
+    assert time.monotonic() - start > 2.5  # the time that a failover needs to become known
     with pytest.raises(LockUnavailable, match="replicas"):
         await strict.lock("b", timeout=0.5).acquire()
     await held.extend(6)
