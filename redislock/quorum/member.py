@@ -17,6 +17,7 @@ class Member:
         self.identified = False
         self.owed = 0
         self.failure: Failure | None = None  # its latest, until it answers again
+        self.heard_at = self.asked_at = 0.0  # the latter, since when it has owed an answer
         self._missed: list[Request[Released]] = []
 
     def missed(self, releases: Sequence[Request[Released]]) -> None:
@@ -29,13 +30,15 @@ class Member:
     def _catch_up(self) -> Steps[None]:
         gives_up_at = now() + CATCH_UP_FOR
         batch = 1  # so that a node which is still away is not sent them all
-        while self._missed and not self.transport.topology.closed and now() < gives_up_at:
-            if batch == 1:
-                yield sleep(0.25)
-            replies = yield from self.transport.request_many(self._missed[:batch], 0)
-            if any(isinstance(reply, Failure) for reply in replies):
-                batch = 1
-            else:
-                del self._missed[: len(replies)]
-                batch = MOST_MISSED
-        self._missed.clear()
+        try:
+            while self._missed and not self.transport.topology.closed and now() < gives_up_at:
+                if batch == 1:
+                    yield sleep(0.25)
+                replies = yield from self.transport.request_many(self._missed[:batch], 0)
+                if any(isinstance(reply, Failure) for reply in replies):
+                    batch = 1
+                else:
+                    del self._missed[: len(replies)]
+                    batch = MOST_MISSED
+        finally:
+            self._missed.clear()
