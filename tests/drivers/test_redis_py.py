@@ -104,10 +104,10 @@ def borrowed_names(path):
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
             names.append(node.attr)
-        elif isinstance(node, ast.Constant):  # as for getattr
-            names.append(str(node.value))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "setattr", "hasattr"):
+            names.append(ast.unparse(node.args[1]).strip("'"))
         elif isinstance(node, ast.ClassDef) and re.search(
-            "redis|Connection", str([*map(ast.unparse, node.bases)])
+            "redis|Connection", ast.unparse(ast.Tuple(node.bases))
         ):
             names += re.findall(r"(?:self\.|def )(\w+)", ast.unparse(node))
     return {name for name in names if re.fullmatch(r"_[a-z]\w*", name)}
