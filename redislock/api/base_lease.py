@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import weakref
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -124,11 +123,6 @@ class BaseLease(Generic[D]):
         if self._trace:
             self._driver.in_thread(partial(self._trace.ended, self._state.loss))
 
-    def _watch(self, statement: object) -> None:
-        """The lease ends when this object does. The callback runs no Python, so no signal is lost in it."""
-        if statement:
-            self._state.bind(weakref.ref(statement, partial(self._session.left.__setitem__, self)))
-
     def _acquire(
         self, timeout: float, registry: Registry[Self], task: object, frame: FrameType | None, may_fail: bool
     ) -> Steps[Self]:
@@ -158,7 +152,7 @@ class BaseLease(Generic[D]):
         self.check()
         if self._own_block and self._own_block.lease:
             raise LockError(f"{self!r} is already in a `with` block")
-        self._watch(statements.beginning_in(frame))
+        self._state.bind(statements.beginning_in(frame))
         self._own_block = Block(Registry(), self, task, blocks.running_task(), frame)
         if task:
             self._entered(task)

@@ -75,7 +75,7 @@ class Client(BaseClient[ThreadDriver, Lock]):
 
     def _run(self, operation: Callable[[Session, *Arguments], Steps[T]], *arguments: *Arguments) -> T:
         session, driver = self._engine()
-        return driver.run(operation(session, *arguments))
+        return driver.run_here(operation(session, *arguments))
 
 
 class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):

@@ -11,6 +11,7 @@ from ..drivers.threads import ThreadDriver
 from ..errors import LockLost
 from ..locks import holding
 from ..locks.options import Duration
+from ..runtime import notice_fork, watch
 from ..transport.resp import Word
 from .base_lease import BaseLease
 from .blocks import Entry, running_task
@@ -108,7 +109,7 @@ class AsyncLease(BaseLease[AsyncDriver]):
 
     @watched
     def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Exit:
-        return self._leave(self._own_block, error)
+        return self._leave(self._own_block, error, running_task())
 
     def _entered(self, task: object) -> None:
         if self._state.options.cancel_on_lost and not self._body:
@@ -122,7 +123,13 @@ class AsyncLease(BaseLease[AsyncDriver]):
         # Never at once: the task itself may have noticed the loss, and be past the body by its next await.
         self._driver.on_loop(cancel)
 
-    def _leave(self, block: Entry[Any] | None, error: BaseException | None) -> Exit:
+    def _leave(self, block: Entry[Any] | None, error: BaseException | None, task: object) -> Exit:
+        notice_fork()
+        run = (
+            self._driver.run_here
+            if block and block is self._entry and block.task is task
+            else self._driver.run
+        )
         if block:
             block.close()
         body, self._body = self._body, None
@@ -131,8 +138,8 @@ class AsyncLease(BaseLease[AsyncDriver]):
         else:
             if body:
                 body.leave(None)
-            leaving = self._driver.run(self._release(), self._abandon)
-        self._watch(leaving)  # the statement lets go of its exit before it awaits this
+            leaving = run(self._release(), self._abandon)
+        self._state.bind(watch(leaving))  # the statement lets go of its exit before it awaits this
         return leaving
 
     async def _leave_after(self, error: BaseException, body: Body | None) -> None:

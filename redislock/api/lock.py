@@ -108,8 +108,8 @@ class Lock(BaseLock[ThreadDriver, Lease]):
         lease = (LeaseInTask if host and not frame else Lease)(session, driver, self._keys, self._options)
         lease._host = host
         if frame:
-            lease._watch(beginning_in(frame))
-        return driver.run(lease._acquire(timeout, self._open, None, frame, may_fail), lease._undo)
+            lease._state.bind(beginning_in(frame))
+        return driver.run_here(lease._acquire(timeout, self._open, None, frame, may_fail), lease._undo)
 
 
 class AsyncLock(BaseLock[AsyncDriver, AsyncLease]):
@@ -143,8 +143,8 @@ class AsyncLock(BaseLock[AsyncDriver, AsyncLease]):
 
     @watched
     def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Exit:
-        lease = blocks.leaving(self._open, self._keys, running_task())
-        return lease._leave(lease._entry, error)
+        lease = blocks.leaving(self._open, self._keys, task := running_task())
+        return lease._leave(lease._entry, error, task)
 
     def _acquire(
         self, timeout: float, frame: FrameType | None = None, may_fail: bool = False
@@ -152,7 +152,7 @@ class AsyncLock(BaseLock[AsyncDriver, AsyncLease]):
         session, driver = self._client._engine()
         lease = AsyncLease(session, driver, self._keys, self._options)
         if frame:
-            lease._watch(beginning_in(frame))
+            lease._state.bind(beginning_in(frame))
         return driver.run_here(
             lease._acquire(timeout, self._open, driver.current_task(), frame, may_fail), lease._undo
         )

@@ -7,12 +7,12 @@ an object of its own, and the lease is renewed only while that object lives.
 
 import opcode
 import sys
-import weakref
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import cast
 
+from ..runtime import watch
 from .decorator import Function
 
 # Code that looks up `__exit__` for itself need not keep it, so only these instructions are trusted to.
@@ -29,7 +29,7 @@ class _Exit:
             return self._function
         bound, frame = partial(self._function, instance), sys._getframe().f_back
         if frame and frame.f_code.co_code[frame.f_lasti] in _WITH:
-            _beginning[id(frame)] = weakref.ref(bound)
+            _beginning[id(frame)] = watch(bound)
         return bound
 
 
@@ -38,7 +38,7 @@ def watched(exit_method: Function) -> Function:
     return cast(Function, _Exit(exit_method))
 
 
-def beginning_in(frame: FrameType) -> object:
-    """For `__enter__`: what lives as long as the statement that calls it. None if it is called by hand."""
+def beginning_in(frame: FrameType) -> Callable[[], object] | None:
+    """For `__enter__`: a weak reference that dies with its statement. None if it is called by hand."""
     reference = _beginning.pop(id(frame), None)
-    return reference and reference()
+    return reference if reference and reference() else None

@@ -141,14 +141,14 @@ class Cache(BaseCache[ThreadDriver]):
             return self._value(policy.entry(key, load()) if policy.fallback is NOT_GIVEN else None, policy)
         if self._settings.local_size and (entry := guard.local.get(key)):
             return decode(entry, self._codec)
-        found = driver.run(guard.read(key, policy))
+        found = driver.run_here(guard.read(key, policy))
         if type(found) is Found and found.fresh_for > policy.refresh_early:
             return decode(found.entry, self._codec)
         return self._value(self._run(Guard.resolve, key, load, policy, found), policy)
 
     def _run(self, operation: Operation[*Arguments, T], *arguments: *Arguments) -> T:
         (guard, driver), visit = self._guard(), Visit()
-        return driver.run(operation(guard, visit, *arguments), partial(guard.leave, visit))
+        return driver.run_here(operation(guard, visit, *arguments), partial(guard.leave, visit))
 
     def invalidate(self, key: str) -> None:
         """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""

@@ -73,9 +73,11 @@ class Driver(Runtime, Network):
                         os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its object will close it
 
 
-def is_ready(descriptor: int, within: float = 0, to_write: bool = False) -> bool:
+def readiness(descriptor: int, to_write: bool = False) -> Callable[[float], object]:
+    """A function that waits, for so many ms at most, and says whether the socket is ready."""
     if not hasattr(select, "poll"):  # as on Windows, and under eventlet
-        return any(select.select([] if to_write else [descriptor], [descriptor] * to_write, [], within))
+        sets = ([], [descriptor]) if to_write else ([descriptor], [])
+        return lambda ms: any(select.select(*sets, [], ms / 1000))
     poll = select.poll()  # select() refuses descriptors above 1,023
     poll.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
-    return bool(poll.poll(within * 1000))
+    return poll.poll

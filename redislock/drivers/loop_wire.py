@@ -8,7 +8,7 @@ from typing import cast
 
 from ..transport import DOWN, HUNG_UP, Endpoint, Failure, Peer
 from ..transport.resp import Parser
-from .base import Driver, is_ready
+from .base import Driver, readiness
 from .redis_py import failure_of, open_stream
 
 EARLY_BATCH = 24  # sent before the loop's turn is over, so that Redis works while we do
@@ -70,7 +70,7 @@ class TransportWire(asyncio.BufferedProtocol):
             self._driver.serve(action)
 
     def has_hung_up(self) -> bool:
-        return not self._transport or self._transport.is_closing() or is_ready(self._descriptor)
+        return not self._transport or self._transport.is_closing() or bool(readiness(self._descriptor)(0))
 
     def flush(self) -> None:
         self._unsent += 1

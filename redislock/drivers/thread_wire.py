@@ -11,13 +11,14 @@ import hiredis
 from ..runtime import from_signal_handler, notice_fork, now
 from ..transport import DOWN, HUNG_UP, LOCAL, Endpoint, Failure, Peer
 from ..transport.resp import Parser, Reply
-from .base import Driver, is_ready
+from .base import Driver, readiness
 from .redis_py import failure_of, open_socket
 
 LOAN = 0.02  # twice this is the longest that a push can lie unread
 # No wait for a socket is longer, so none depends on a shutdown to wake it, which on Windows it does not.
 BORROWERS_TURN, TURN = 0.1, 1.0
 CHUNK = 65536
+BUSY = 0.004
 _NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
@@ -62,7 +63,7 @@ class SocketWire:
             self._idle = False
 
     def has_hung_up(self) -> bool:
-        return not self._socket or is_ready(self._socket.fileno())
+        return not self._socket or bool(readiness(self._socket.fileno())(0))
 
     def borrow(self) -> bool:
         self._wanted = self._can_lend
@@ -77,7 +78,7 @@ class SocketWire:
         """The borrower's turn, without the mutex. What it leaves unfinished, the wire's thread finishes."""
         self._owed = self._owed or self._listens
         self._replies = self._exchange(
-            max(0, min(deadline - now(), LOAN if self._listens else BORROWERS_TURN))
+            max(0, min(deadline - now(), LOAN)) if self._listens else BORROWERS_TURN
         )
 
     def give_back(self) -> None:
@@ -109,34 +110,33 @@ class SocketWire:
                 copy.shutdown(socket.SHUT_RDWR)
 
     def _exchange(self, longest_wait: float) -> list[Reply] | Failure:
-        """Sends, and reads some of what is owed. If the server is slow it returns early, to be called again.
-
-        It tries before it waits, because each system call means a wait for the GIL in a busy process.
-        """
-        parser, connection = self._parser, self._socket
-        replies: list[Reply] = []
+        """Sends, and reads some of what is owed. If the server is slow it returns early."""
+        parser, connection, began = self._parser, self._socket, now()
         assert connection
-        while self._unsent or (self._owed > 0 and not replies):
-            try:
-                if self._unsent:
-                    sent = connection.send(self._unsent[:CHUNK])
-                    self._unsent = memoryview(self._unsent)[sent:] if sent < len(self._unsent) else b""
-                elif size := connection.recv_into(parser.buffer):
-                    self._peer.hearing()
-                    replies = parser.replies(size)
-                else:
+        try:
+            while self._unsent:
+                sent = connection.send(self._unsent[:CHUNK])
+                self._unsent = memoryview(self._unsent)[sent:] if sent < len(self._unsent) else b""
+            # In a busy process each system call means a wait for the GIL, and the reply is there already.
+            is_ready = now() - began > BUSY
+            while self._owed > 0 and self._open and (is_ready or self._is_readable(longest_wait * 1000)):
+                size, is_ready = connection.recv_into(parser.buffer), False
+                if not size:
                     return HUNG_UP
-                continue
-            except (OSError, hiredis.HiredisError) as error:
-                if error.__traceback__ and error.__traceback__.tb_next and from_signal_handler(error):
-                    raise
-                if not isinstance(error, _NOT_YET):
-                    return failure_of(error, connecting=False)
-                to_write = bool(self._unsent) and not isinstance(error, ssl.SSLWantReadError)
-            if not self._open or not is_ready(connection.fileno(), longest_wait, to_write):
-                break
-        self._owed -= len(replies)
-        return replies
+                if replies := parser.replies(size):
+                    self._owed -= len(replies)
+                    return replies
+                self._peer.hearing()
+        except (OSError, hiredis.HiredisError) as error:
+            if from_signal_handler(error):
+                raise
+            if not isinstance(error, _NOT_YET):
+                return failure_of(error, connecting=False)
+            if self._unsent:
+                readiness(connection.fileno(), not isinstance(error, ssl.SSLWantReadError))(
+                    longest_wait * 1000
+                )
+        return []
 
     def _deliver(self, replies: list[Reply] | Failure) -> None:
         if self._open and replies:
@@ -147,6 +147,7 @@ class SocketWire:
         try:
             connection = open_socket(endpoint, timeout)
             connection.setblocking(False)
+            self._is_readable = readiness(connection.fileno())
             self._can_lend = not driver.is_outdated  # else it is green, and belongs to this thread
             driver.remember_socket(connection.fileno())
             with driver.mutex:

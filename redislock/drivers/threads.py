@@ -23,8 +23,9 @@ class ThreadDriver(Threaded):
 
     def finish(self, steps: Steps[None], cleanup: Cleanup | None = None) -> None:
         """As `run`, for the operations that a signal handler may ask for at any moment."""
+        notice_fork()
         if not self.mutex._is_owned():  # type: ignore[attr-defined]
-            return self.run(steps, cleanup)
+            return self.run_here(steps, cleanup)
         threading.Thread(
             target=self._run_quietly, args=(steps, cleanup), name="redislock-release", daemon=False
         ).start()
@@ -35,8 +36,12 @@ class ThreadDriver(Threaded):
             self.run(steps, cleanup)
 
     def run(self, steps: Steps[T], cleanup: Cleanup | None = None) -> T:
-        """The thread borrows a connection that nobody else is using, to spare the trip through another."""
+        """For a driver that may be the parent process's."""
         notice_fork()
+        return self.run_here(steps, cleanup)
+
+    def run_here(self, steps: Steps[T], cleanup: Cleanup | None = None) -> T:
+        """The thread borrows a connection that nobody else is using, to spare the trip through another."""
         mutex = self.mutex
         if mutex._is_owned():  # type: ignore[attr-defined]
             # A signal handler or finalizer has interrupted a step. A wait here would stop every thread.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..errors import LockUnavailable
-from ..runtime import Runtime, Steps, now
+from ..runtime import Runtime, Steps, latest_death, now
 from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
@@ -19,7 +19,7 @@ from .options import Options
 from .protocol import Granted, Push
 from .renewal import BATCH, Watchdog
 from .servers import Counts, Servers
-from .state import HELD, WAITING, Claim, Observer
+from .state import HELD, WAITING, Claim
 
 TICK = 1.0
 HELD_UP = 0.25
@@ -51,7 +51,7 @@ class Session:
         self.channel = self.keyspace.channel(self._id)
         self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
         self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
-        self.left: dict[Observer, object] = {}  # leases whose `with` statement has ended with no exit
+        self._reaped = latest_death[0]
         self.closed = self.retired = False
         self._serial = itertools.count(1)
         self._process = b"%d %b" % (os.getpid(), b"_".join(os.fsencode(socket.gethostname()).split()))
@@ -150,9 +150,14 @@ class Session:
         self._to_rewake.add(released.keys.key)
 
     def reap(self) -> None:
-        for lease in list(self.left):
-            lease._on_left()
-            del self.left[lease]
+        """Ends each lease whose `with` statement has ended with no exit."""
+        if (death := latest_death[0]) is not self._reaped:
+            for lease in [
+                lease for claim in self.claims.values() for lease in claim.leases if lease.is_orphan
+            ]:
+                if lease.observer:
+                    lease.observer._on_left()
+            self._reaped = death
 
     def _recover(self) -> None:
         """Alarms, time limits and wake-ups all follow from the claims, so they can be made afresh."""
@@ -203,4 +208,4 @@ class Session:
         self.closed = True
         for claim in self.claims.values():
             claim.disown()
-        self.claims, self.left = {}, {}
+        self.claims = {}

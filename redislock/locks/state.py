@@ -216,8 +216,8 @@ class LeaseState:
         claim.rest_for(self.options.min_hold, now)
         self.add(claim)
 
-    def bind(self, statement: Callable[[], object]) -> None:
-        self.statement = statement
+    def bind(self, statement: Callable[[], object] | None) -> None:
+        self.statement = statement or self.statement
 
     @property
     def is_orphan(self) -> bool:

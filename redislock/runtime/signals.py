@@ -10,6 +10,14 @@
 
 import itertools
 import traceback
+import weakref
+from functools import partial
+
+from .steps import T
+
+# The latest reference from `watch` whose object has died. Its callback runs no Python, to lose no signal.
+latest_death: list[object] = [None]
+_note_death = partial(latest_death.__setitem__, 0)
 
 
 def from_signal_handler(error: BaseException) -> bool:
@@ -20,3 +28,8 @@ def from_signal_handler(error: BaseException) -> bool:
             if value is interrupted or (type(value) is tuple and any(each is interrupted for each in value)):
                 return True
     return False
+
+
+def watch(thing: T) -> "weakref.ref[T]":
+    """As a rule the reference is dropped first. If its object dies first, `latest_death` changes."""
+    return weakref.ref(thing, _note_death)

@@ -126,8 +126,8 @@ class Connection:
         self.heard_at, in_flight = now(), self.in_flight
         if in_flight:
             self._pool.timing.replied(self.heard_at - in_flight[0].sent_at)
-        if self.state == OPENING and in_flight:
-            return self._greeted(replies[0])
+            if self.state == OPENING:
+                return self._greeted(replies[0])
         for reply in replies:
             if not in_flight:  # such as the error with which a server hangs up
                 return self.failed(reply._replace(code=DOWN) if type(reply) is Failure else HUNG_UP)

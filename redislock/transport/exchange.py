@@ -41,8 +41,9 @@ class Exchange(Wakeup):
     def finish(self, result: Reply) -> None:
         """The first result stands: a reply may still come after its time limit."""
         if not self.is_over:
-            self.result = result
-            self.set()
+            self.result, self.is_set = result, True
+            if self.waiter:
+                self.waiter()
             for follower in self.followers:
                 follower.set()
             self.is_over = True
