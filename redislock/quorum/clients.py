@@ -21,7 +21,7 @@ from .servers import Quorum, unsupported
 
 MOST_NODES = 99
 RISKS = (
-    "Redlock is deprecated: a process pause, a clock jump or a node that restarts empty can give two "
+    "Redlock is deprecated: a process pause, a clock jump or a node that loses its data can give two "
     "holders, and there is no fence to stop the stale one. Use Client or AsyncClient on a primary with "
     "replicas and check lease.fence, or pass acknowledge_risks=True"
 )
