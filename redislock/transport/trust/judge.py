@@ -46,8 +46,8 @@ class Trust:
         """Works out, after each change, the few values that every request reads."""
         replicas, counts = self.replicas, self._wanted is None
         self.demand = (replicas.answering if self._has_wait else 0) if counts else self._wanted or 0
-        if counts and self._has_wait and not self.has_info and not self.has_monitors:
-            self.demand = replicas.known  # only WAIT can show that they are back
+        if counts and self._has_wait and not self.has_monitors:  # nothing counts without them, so keep asking
+            self.demand = min(replicas.known, replicas.attached) if self.has_info else replicas.known
         self.may_wait = self.demand > 0 or (counts and self._has_wait and not self.has_info)
         checks_all = self.demand or replicas.known or self.evictions.policy
         can_look = self.has_info or self.may_wait
