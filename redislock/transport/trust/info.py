@@ -2,7 +2,7 @@
 
 import re
 
-_REPLICA = re.compile(rb"state=online,offset=(\d+),lag=(\d+)")
+_REPLICA = re.compile(rb"state=online,offset=(\d+),lag=(-?\d+)")  # Redis reads two clocks, so it can be -1
 
 
 def text(info: bytes, name: bytes) -> bytes | None:
