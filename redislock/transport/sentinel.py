@@ -16,6 +16,7 @@ from .trust.inquiries import FAILOVER_PAUSE, LATELY
 
 RESPONSIVE_MS = 2400  # Sentinels ping every second
 LEADER_GRACE = 0.2  # at first only the Sentinel that leads a failover knows of it, so the slow get a moment
+_GARBLED = Failure(DOWN, "no Sentinel's answer could be read")
 _QUESTIONS = b"MASTER", b"REPLICAS", b"SENTINELS", b"GET-MASTER-ADDR-BY-NAME"
 
 
@@ -60,7 +61,11 @@ class SentinelTopology(Topology):
         answers = yield from self.runtime.race(asked, self._is_majority, LEADER_GRACE)
         views = [answer for answer in answers if isinstance(answer, View)]
         if self.closed or not views:
-            return CLOSED if self.closed else next(each for each in answers if isinstance(each, Failure))
+            return (
+                CLOSED
+                if self.closed
+                else next((each for each in answers if isinstance(each, Failure)), _GARBLED)
+            )
         self.has_answered = True
         best = max(views, key=lambda view: (view.epoch, view.heard_at))
         if self._epoch is not None and best.epoch < self._epoch and not self._is_majority(views):
@@ -83,10 +88,12 @@ class SentinelTopology(Topology):
     def _ask(self, node: Node) -> Steps[View | Failure]:
         commands = [pack((b"SENTINEL", what, self.target.service.encode())) for what in _QUESTIONS]
         asked_at, replies = now(), (yield node.send(Exchange(b"".join(commands), count=len(commands))))
-        for reply in [replies] if isinstance(replies, Failure) else replies:
+        for reply in [replies] if isinstance(replies, Failure) else replies[:3]:
             if isinstance(reply, Failure):
                 return reply._replace(message=f"Sentinel {node.endpoint}: {reply.message}")
-        state, address = _fields(replies[0]), (replies[3][0].decode(), int(replies[3][1]))
+        state = _fields(replies[0])
+        host, port = replies[3] if type(replies[3]) is list and replies[3] else (state[b"ip"], state[b"port"])
+        address = host.decode(), int(port)
         replicas, peers = list(map(_fields, replies[1])), list(map(_fields, replies[2]))
         if address != (state[b"ip"].decode(), int(state[b"port"])):
             # It has promoted one, and says "failover_in_progress" until all the others have resynced.
