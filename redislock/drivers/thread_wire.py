@@ -18,7 +18,7 @@ LOAN = 0.02  # twice this is the longest that a push can lie unread
 # No wait for a socket is longer, so none depends on a shutdown to wake it, which on Windows it does not.
 BORROWERS_TURN, TURN = 0.1, 1.0
 CHUNK = 65536
-BUSY = 0.004
+BUSY = 0.004  # a send that took longer has had to wait for the GIL
 _NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
@@ -174,16 +174,22 @@ class SocketWire:
                     return
                 if replies:
                     driver.serve(partial(self._deliver, replies))
-                if (
-                    not self._open and not self._lent
-                ):  # else the descriptor could be reused under its borrower
+                if self._lent:  # a signal can wake us too early; nor may we close it under its borrower
+                    resting = True
+                elif not self._open:
                     return
-                if self._open and not self._unsent and (self._owed <= 0 or self._listens):
-                    self._unsent, self._owed = self._peer.take()
-                    self._owed = self._owed or (self._listens and not (self._wanted and not self._unsent))
-                resting = not self._open or not (self._unsent or self._owed > 0)
-                self._idle = resting and self._open
+                else:
+                    resting = not self._take_work()
+                    self._idle = resting and self._open
             replies = self._rest() if resting else self._exchange(TURN)
+
+    def _take_work(self) -> bool:
+        """Says whether there is anything to send or to read."""
+        if not self._unsent and (self._owed <= 0 or self._listens):
+            self._unsent, self._owed = self._peer.take()
+            if self._listens and (self._unsent or not self._wanted):
+                self._owed = 1
+        return bool(self._unsent) or self._owed > 0
 
     def _rest(self) -> list[Reply]:
         """A subscriber is left to callers only while they keep coming back for it."""
