@@ -58,6 +58,15 @@ class Model:
         assert self.has_room(mode), f"{owner} was let in beside {list(self.holders)}"
         self.holders[owner], self.last_fence = Holder(mode, fence, expires), fence
 
+    def displaced_by(self, claim):
+        """The holders that must go for a lease to be written back. None when one of them outranks it."""
+        rivals = sorted(self.holders, key=lambda owner: self.holders[owner].fence)
+        if self.has_room(claim.mode):
+            return []
+        if claim.mode != EXCLUSIVE and self.holders[rivals[0]].mode == claim.mode:
+            rivals = rivals[:1]  # a full semaphore
+        return rivals if self.holders[rivals[-1]].fence < claim.fence else None
+
     def admit(self, owner, fence, is_here):
         """Checks one grant to a waiter. `is_here(owner)` says that the script's reply reaches that owner."""
         assert owner in self.queue, f"{owner} was granted a lock that it does not wait for"

@@ -8,7 +8,7 @@ from ..support.deployments import connect
 
 KEYS = LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = (
     "lock",
-    "{}fence",
+    "~rl{0}fence",
     "queue",
     "lapses",
     "waiters",
@@ -37,6 +37,14 @@ class Store:
 
     def run(self, script, *arguments, keys=KEYS):
         return self.db.eval(script.source, len(keys), *keys, *arguments)
+
+    def snapshot(self):
+        return [(key, life, self.db.dump(key)) for key, life in self.lifetimes().items()]
+
+    def restart(self, snapshot):
+        self.db.flushall()
+        for key, life, content in snapshot:
+            self.db.restore(key, life, content)
 
     def listen(self, channel, listening):
         self._tell_subscriber("SUBSCRIBE" if listening else "UNSUBSCRIBE", channel)

@@ -1,5 +1,6 @@
 """Hypothesis drives the Lua against the model. Any owner may send any call at any time: again, or late."""
 
+import copy
 import itertools
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ from .store import FENCE, KEYS, LOCK, Store
 # Time moves in whole ticks and every ttl ends between two, so the real time that a test takes never counts.
 TICK = 1_000_000
 TTLS = st.sampled_from([TICK * 3 // 2, TICK // 2, TICK * 5 // 2])
-CHANNELS = ("a", "b")  # also the ids of their clients; client "c" polls
+CHANNELS = ("~rl{}a", "~rl{}b")  # of clients "a" and "b"; client "c" polls
+NEVER = 2**50  # in ms
 MIXES = ["xxxxxx", "xxrrrr", "222222", "x22222", "xxrr23", "111333"]
 SEATS = st.integers(0, len(MIXES[0]) - 1)
 
@@ -34,7 +36,11 @@ class Caller(NamedTuple):
 
     @property
     def channel(self):
-        return self.owner[0] if self.owner[0] in CHANNELS else None
+        return channel_of(self.owner) if channel_of(self.owner) in CHANNELS else None
+
+
+def channel_of(owner):
+    return "~rl{}" + owner.partition("-")[0]
 
 
 def message(kind, fence, beat, owner):
@@ -51,7 +57,9 @@ class Machine(RuleBasedStateMachine):
         self.store, self.model = store, Model()
         self.callers, self.heirs = [], set()
         self.beats = itertools.count(1)
-        self.clock_is_behind = False
+        self.clock_is_behind = self.in_grace = False
+        self.saved = None  # a snapshot of the keys, and the model as it then was
+        self.survivors = []  # each (owner, its hold) at a restart
         store.reset()
 
     @initialize(
@@ -93,15 +101,17 @@ class Machine(RuleBasedStateMachine):
         if nudged and not expected and first and first.channel and not first.may_be_passed:
             assert (first.channel, message("look", 0, 0, owner)) in pushes
 
+    @precondition(lambda self: not self.in_grace)
     @rule(seat=SEATS)
     def wait(self, seat):
         self.acquire(self.callers[seat], waits=True)
 
+    @precondition(lambda self: not self.in_grace)
     @rule(seat=SEATS)
     def try_once(self, seat):
         self.acquire(self.callers[seat], waits=False)
 
-    @precondition(lambda self: self.model.queue)
+    @precondition(lambda self: self.model.queue and not self.in_grace)
     @rule()
     def first_waiter_times_out(self):
         first = next(iter(self.model.queue))
@@ -179,13 +189,17 @@ class Machine(RuleBasedStateMachine):
         holder = model.holders.get(owner)
         seen = {"its own": holder.fence if holder else 1, "any": 0, "an older one": 1}[fence]
         freed = bool(holder) and fence != "an older one"
-        assert self.store.run(scripts.FORCE_RELEASE, owner, seen, owner[0]) == freed
+        assert self.store.run(scripts.FORCE_RELEASE, owner, seen, channel_of(owner)) == freed
         if freed:
             del model.holders[owner]
-            told = [(owner[0], message("lost", holder.fence, 0, owner))] * (owner[0] in model.subscribed)
-            self.expect_pushes(told + self.admit_new_holders()[1])
+            self.expect_pushes(self.word_of_loss(owner, holder) + self.admit_new_holders()[1])
             model.check_nobody_is_kept_waiting(nobody)
 
+    def word_of_loss(self, owner, holder):
+        channel = channel_of(owner)
+        return [(channel, message("lost", holder.fence, 0, owner))] * (channel in self.model.subscribed)
+
+    @precondition(lambda self: not self.in_grace)
     @rule(seat=SEATS, holding=st.booleans(), ttl=TTLS, twice=st.booleans())
     def transfer(self, seat, holding, ttl, twice):
         owner, model = self.owner_at(seat, holding), self.model
@@ -203,7 +217,57 @@ class Machine(RuleBasedStateMachine):
                 assert reply == 0
 
     @rule()
+    def save(self):
+        self.saved = self.store.snapshot(), copy.deepcopy(self.model)
+
+    @precondition(lambda self: self.model.holders)
+    @rule(empty=st.booleans(), first_back=st.lists(SEATS, max_size=3))
+    def restart(self, empty, first_back):
+        model, self.in_grace = self.model, True
+        leases = [each for each in model.holders.items() if not each[0].startswith(("rest:", "ticket:"))]
+        self.survivors = leases + self.survivors  # some from an earlier restart may still believe in theirs
+        self.saved = None if empty else self.saved
+        keys, then = copy.deepcopy(self.saved) or ([], Model())
+        self.store.restart(keys)
+        self.store.age(model.now - then.now)
+        model.holders, model.queue = then.holders, then.queue
+        model.pass_time(0)
+        if self.clock_is_behind:  # then only the counter keeps fences rising, and it has gone back
+            model.last_fence = then.last_fence
+        for seat in first_back if self.survivors else ():
+            self.write_back(seat, TICK // 2)
+
+    @precondition(lambda self: self.survivors)
+    @rule(seat=SEATS, ttl=TTLS)
+    def write_back(self, seat, ttl):
+        (owner, claim), model = self.survivors[seat % len(self.survivors)], self.model
+        reply = self.store.run(scripts.RESTORE, owner, claim.mode, claim.fence, ttl, NEVER * self.in_grace)
+        stored = model.holders.get(owner)
+        if stored and stored.fence == claim.fence:
+            assert reply == 1
+            return model.prolong(owner, ttl)
+        may_write = stored.fence < claim.fence if stored else self.in_grace
+        if stored and may_write:
+            del model.holders[owner]
+        displaced = model.displaced_by(claim) if may_write else None
+        assert reply == (displaced is not None)
+        if reply:
+            told = [self.word_of_loss(rival, model.holders.pop(rival)) for rival in reversed(displaced)]
+            self.expect_pushes(list(itertools.chain(*told)))
+            assert model.has_room(claim.mode)
+            model.holders[owner] = Holder(claim.mode, claim.fence, model.now + ttl)
+            model.queue.pop(owner, None)
+            model.last_fence = max(model.last_fence, claim.fence)
+            assert int(self.store.db.get(FENCE)) >= claim.fence
+
+    @precondition(lambda self: self.in_grace)
+    @rule()
+    def end_grace(self):
+        self.in_grace = False
+
+    @rule()
     def tick(self):
+        self.end_grace()
         self.store.age(TICK)
         self.model.pass_time(TICK)
 
