@@ -2,6 +2,7 @@
 --
 -- ARGV   owner, mode, ttl in ms, then "<beat> <via> <channel>" to wait, or "" to try and leave
 -- Reply  the fence, or {"busy", LOCK's value, ms until it is worth looking again},
+--        where -1 ms says that the queue was too long to tell, so even a try must ask again;
 --        {"limit", LOCK's value} when the name is shared under another limit, {"newer", LOCK's value}
 
 local owner, mode, ttl, heartbeat = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
@@ -29,15 +30,16 @@ local function join_queue()
   redis.call('PEXPIRE', WAITERS, life)
 end
 
--- Drops lapsed waiters. Returns the ms until the next one lapses.
+-- Drops a batch of lapsed waiters. Returns the ms until the next one lapses.
 local function sweep_queue()
-  while true do
+  for _ = 1, BATCH do
     local first = redis.call('ZRANGE', LAPSES, 0, 0, 'WITHSCORES')
     if not first[1] or tonumber(first[2]) > now_ms() then
       return first[1] and first[2] - now_ms() or ttl
     end
     remove_waiter(first[1])
   end
+  return 0
 end
 
 -- Expiry sends no push, so the waiter must look by itself when a holder could have run out.
@@ -45,8 +47,8 @@ local function first_expiry(lock)
   if lock.owner ~= GROUP then
     return redis.call('PTTL', LOCK)
   end
-  local first = redis.call('ZRANGEBYSCORE', SHARERS, '(' .. digits(now_ms()), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  return first[2] and first[2] - now_ms() or 0
+  local _, expires = next_to_expire()
+  return expires and expires - now_ms() or 0
 end
 
 local lock = read_lock()
@@ -70,14 +72,20 @@ if granted[1] then
   prolong(lock, owner, ttl)
   return fence_of(lock, owner)
 elseif heartbeat == '' then
+  local was_first = redis.call('ZRANK', QUEUE, owner) == 0
   remove_waiter(owner) -- a write even when there is nothing to remove, so a replica never says "busy"
-  if has_room(lock, mode) and not first_waiter(nobody) then
+  if has_room(lock, mode) and not first_waiter(nobody) and not unfinished then
     fence = next_fence()
     add_holder(lock, owner, mode, fence, ttl)
     return fence
-  elseif lock.owner and lock.mode ~= EXCLUSIVE then
-    hand_over(lock, nobody) -- readers may have been held up by this waiter alone
   end
+  lock = hand_over(lock, nobody) -- readers may have been held up by this waiter alone
+  if was_first then
+    nudge() -- it may have been the only one who knew of a rest
+  end
+end
+if unfinished then
+  return { 'busy', lock and lock.value or '', -1 }
 end
 
 -- A waiter ahead may be handed the lock and die: its grant would end when its heartbeat lapses.

@@ -23,6 +23,9 @@ if action == 'begin' then
     touch() -- a second copy must not wipe what has been added since the first
   else
     redis.call('SET', FILTER, ARGV[3])
+    -- All of it now: Redis may copy a string each time that it grows, so steps would only add stalls.
+    local count, bits = string.match(ARGV[3], '^rb1 b (%d+) %d+ (%d)')
+    redis.call('SETRANGE', FILTER, string.format('%.0f', HEADER_BYTES + math.ceil(count * bits / 8) - 1), '\0')
   end
   return 1
 elseif build ~= '' and build ~= id then
@@ -40,7 +43,7 @@ local counter = 'u' .. width
 local function offsets(argument)
   local at, stride, found = ARGV[argument] % cells, ARGV[argument + 1] % cells, {}
   for i = 1, hashes do
-    found[i] = string.format('%d', HEADER_BYTES * 8 + at * width)
+    found[i] = string.format('%.0f', HEADER_BYTES * 8 + at * width)
     at, stride = (at + stride) % cells, (stride + i) % cells
   end
   return found

@@ -17,6 +17,21 @@ local function store(entry, ttl)
   end
 end
 
+-- Sends a batch of those who wait to load back to the value. Any more get the lock by hand-over.
+local function dismiss_loaders(failure, ttl)
+  for _, owner in ipairs(redis.call('ZRANGE', QUEUE, 0, BATCH - 1)) do -- one for each process, not each caller
+    local waiter = is_loader(owner) and read_waiter(owner)
+    if waiter then
+      remove_waiter(owner)
+      if failure then
+        redis.call('HSET', FAILURES, owner, failure)
+        redis.call('PEXPIRE', FAILURES, ttl)
+      end
+      tell_to_look(owner, waiter)
+    end
+  end
+end
+
 -- Ends an owner's hold, if it has one, and hands the lock over.
 local function leave(lock, owner)
   if fence_of(lock, owner) then

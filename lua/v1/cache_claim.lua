@@ -12,7 +12,11 @@ do
   if fresh or failure then
     redis.call('HDEL', FAILURES, owner)
     remove_waiter(owner)
-    leave(read_lock(), owner)
+    local lock = read_lock()
+    if fresh and fence_of(lock, owner) then
+      dismiss_loaders() -- the next batch
+    end
+    leave(lock, owner)
     return fresh and { 'value', entry, ttl } or { 'failed', failure }
   end
 end

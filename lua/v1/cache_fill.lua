@@ -1,4 +1,4 @@
--- Ends a load, and wakes all who wait for it together. Does nothing if its lease is gone. Safe to run twice.
+-- Ends a load, and wakes those who wait for it together. Does nothing if its lease is gone. Safe to run twice.
 --
 -- ARGV   owner, its fence, then "value", entry, ttl in ms (0 for none); or "failed", why, ms to remember it
 -- Reply  1, or 0 when the lease had ended or was voided
@@ -13,16 +13,6 @@ remove_holder(lock, owner)
 if outcome == 'value' then
   store(text, ttl)
 end
-for _, other in ipairs(redis.call('ZRANGE', QUEUE, 0, -1)) do -- one for each process, not for each caller
-  local waiter = is_loader(other) and read_waiter(other)
-  if waiter then
-    if outcome == 'failed' then
-      redis.call('HSET', FAILURES, other, text)
-      redis.call('PEXPIRE', FAILURES, ttl)
-    end
-    remove_waiter(other)
-    tell_to_look(other, waiter)
-  end
-end
+dismiss_loaders(outcome == 'failed' and text, ttl)
 hand_over(nil, nobody)
 return 1

@@ -12,7 +12,7 @@ if lock and lock.mode ~= NEWER and lock.value == owner then
   lock = nil
 elseif fence and (fence == seen_fence or seen_fence == 0) then
   lock = remove_holder(lock, owner)
-  redis.pcall('PUBLISH', channel, string.format('lost %d 0 %d ', fence, #owner) .. owner)
+  redis.pcall('PUBLISH', channel, string.format('lost %.0f 0 %d ', fence, #owner) .. owner)
 else
   return 0
 end

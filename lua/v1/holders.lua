@@ -3,6 +3,7 @@
 -- One holder lives in LOCK alone. From the second on, LOCK says "group" and they live in SHARERS.
 
 local EXCLUSIVE, READER, FOREIGN, NEWER, GROUP = 'x', 'r', 'foreign', 'newer', 'group'
+local BATCH = 200 -- the most sharers or waiters in one loop, because Redis serves nobody while a script runs
 
 local function now_ms()
   return math.floor(now_us() / 1000)
@@ -39,26 +40,35 @@ local function fence_of(lock, owner)
   return nil
 end
 
--- Drops expired sharers and makes the group last as long as its last one. Says whether any is left.
+-- Makes the group last as long as its last sharer, and says whether any is left.
+-- Once in a script, it drops a batch of expired ones. Those that remain count for nothing.
+local swept
 local function fit_group()
-  for _, owner in ipairs(redis.call('ZRANGEBYSCORE', SHARERS, 0, digits(now_ms()))) do
-    redis.call('ZREM', SHARERS, owner, '#' .. owner)
-  end
   local expires = redis.call('ZRANGE', SHARERS, -1, -1, 'WITHSCORES')[2]
-  if not expires then
-    redis.call('DEL', LOCK)
+  if not expires or tonumber(expires) <= now_ms() then
+    redis.call('UNLINK', LOCK, SHARERS)
     return false
+  elseif not swept then
+    swept = true
+    for _, owner in ipairs(redis.call('ZRANGEBYSCORE', SHARERS, 0, digits(now_ms()), 'LIMIT', 0, BATCH)) do
+      redis.call('ZREM', SHARERS, owner, '#' .. owner)
+    end
   end
   redis.call('PEXPIREAT', LOCK, digits(expires))
   redis.call('PEXPIREAT', SHARERS, digits(expires))
   return true
 end
 
+-- The sharer that will expire next, and when.
+local function next_to_expire()
+  return unpack(redis.call('ZRANGEBYSCORE', SHARERS, '(' .. digits(now_ms()), '+inf', 'WITHSCORES', 'LIMIT', 0, 1))
+end
+
 -- Makes a hold last at least `ttl` ms. It never shortens, and it always writes: WAIT counts only writes.
 local function prolong(lock, owner, ttl)
-  if lock.owner == owner then
-    redis.call('PEXPIRE', LOCK, digits(math.max(ttl, redis.call('PTTL', LOCK), 1)))
-  else
+  -- First, because at maxmemory Redis allows this write, and checks no later one.
+  redis.call('PEXPIRE', LOCK, digits(math.max(ttl, redis.call('PTTL', LOCK), 1)))
+  if lock.owner ~= owner then
     redis.call('ZADD', SHARERS, 'GT', digits(now_ms() + ttl), owner)
     fit_group()
   end

@@ -3,13 +3,14 @@
 -- An owner is "<token> <pid> <host> <label>" and stands for one acquisition.
 -- A mode is "x" (exclusive), "r" (any number of readers) or a semaphore's limit.
 -- Lua prints large numbers with an exponent, so every number sent to Redis goes through digits().
+-- %d will not do for a time or a fence: it is a C long, which has 32 bits on some servers.
 
 local LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local RECORD = '^redislock/1 (%w+) (%d+) (.*)$' -- LOCK's value: mode, fence, owner
 local FENCE_LINGERS_MS = 60000
 
 local function digits(number)
-  return string.format('%d', number)
+  return string.format('%.0f', math.floor(number))
 end
 
 local clock
@@ -33,5 +34,5 @@ local function next_fence()
 end
 
 local function record(mode, fence, owner)
-  return string.format('redislock/1 %s %d ', mode, fence) .. owner -- %s would stop at a NUL
+  return string.format('redislock/1 %s %.0f ', mode, fence) .. owner -- %s would stop at a NUL
 end

@@ -45,13 +45,39 @@ local function push(waiter, message)
   end
 end
 
+local function tell_to_look(owner, waiter)
+  push(waiter, string.format('look 0 0 %d ', #owner) .. owner)
+end
+
+local function grant_message(owner, fence, beat)
+  return string.format('grant %.0f %s %d ', fence, beat, #owner) .. owner .. LOCK
+end
+
+-- A script looks at one batch of waiters. If that was too few, others must go on from there: its caller,
+-- and the two ends of the queue in case the caller cannot. Failing all three, the next heartbeat does.
+local looked_at, unfinished = 0, false
+local function leave_unfinished()
+  unfinished = true
+  for _, rank in ipairs({ 0, -1 }) do
+    local owner = redis.call('ZRANGE', QUEUE, rank, rank)[1]
+    local waiter = read_waiter(owner)
+    if waiter then
+      tell_to_look(owner, waiter)
+    end
+  end
+end
+
 -- The first waiter that is alive and can be reached. `is_here(owner)` says that the reply reaches it.
+-- Nil means that there is none, unless `unfinished` is set.
 local function first_waiter(is_here)
-  while true do
+  while not unfinished do
     local owner = redis.call('ZRANGE', QUEUE, 0, 0)[1]
     if not owner then
       return nil
+    elseif looked_at == BATCH then
+      return leave_unfinished()
     end
+    looked_at = looked_at + 1
     local waiter = read_waiter(owner)
     if not waiter or waiter.lapses <= now_ms() then
       remove_waiter(owner)
@@ -67,16 +93,21 @@ end
 -- the messages for the waiters that are here. A grant lasts until the waiter's heartbeat would
 -- have lapsed, so frozen waiters run out side by side and not one after another.
 local function hand_over(lock, is_here)
-  local messages = {}
+  local messages, fence = {}, nil
   while not lock or lock.owner and lock.mode ~= EXCLUSIVE do
     local owner, waiter = first_waiter(is_here)
-    if not owner or not has_room(lock, waiter.mode) then
+    if not owner then
+      break
+    elseif not has_room(lock, waiter.mode) then
+      if fence and lock.owner == GROUP and string.find(next_to_expire() or '', '^rest:') then
+        tell_to_look(owner, waiter) -- only those ahead of it were told of that rest
+      end
       break
     end
     remove_waiter(owner)
-    local fence = next_fence()
+    fence = next_fence()
     lock = add_holder(lock, owner, waiter.mode, fence, waiter.lapses - now_ms())
-    local message = string.format('grant %d %s %d ', fence, waiter.beat, #owner) .. owner .. LOCK
+    local message = grant_message(owner, fence, waiter.beat)
     if is_here(owner) then
       table.insert(messages, message)
     else
@@ -88,10 +119,6 @@ end
 
 local function nobody()
   return false
-end
-
-local function tell_to_look(owner, waiter)
-  push(waiter, string.format('look 0 0 %d ', #owner) .. owner)
 end
 
 -- Tells the first waiter that the lock may be free sooner than it was told.

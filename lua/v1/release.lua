@@ -2,7 +2,7 @@
 --
 -- ARGV   owner, ms for which the lock must stay taken (min_hold)
 -- Reply  1 if the owner held the lock, else 0;
---        or {that number, message, ...} when waiters of the same client were granted it
+--        or {that number, message, ...} when waiters of the same client were granted it, or there is more to do
 
 local owner, rest = ARGV[1], tonumber(ARGV[2])
 
@@ -19,8 +19,8 @@ if fence then
 else
   local was_first = redis.call('ZRANK', QUEUE, owner) == 0
   remove_waiter(owner)
-  if was_first and lock then
-    nudge() -- the waiter that leaves may be the only one who knew of a rest
+  if lock and (was_first or lock.owner == 'rest:' .. owner) then
+    nudge() -- nobody else may know of a rest: this waiter has left, or the last nudge was unfinished
   end
 end
 
@@ -28,6 +28,10 @@ local client = string.match(owner, '^%x+%-')
 local _, messages = hand_over(lock, function(waiter)
   return client and string.sub(waiter, 1, #client) == client
 end)
+if unfinished then
+  -- A client releases a grant that it does not wait for. So this one makes it run the script again.
+  table.insert(messages, grant_message(owner, 0, '0'))
+end
 local held = fence and 1 or 0
 if not messages[1] then
   return held

@@ -5,7 +5,6 @@
 -- Reply  1 if the owner holds the lock with that fence, else 0
 
 local owner, mode, fence, ttl = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local MOST_TOLD = 200 -- the others learn at their next renewal
 
 local function tell_lost(holder, its_fence)
   local prefix, client = string.match(FENCE, '^(.*)~rl{'), string.match(holder, '^(%x+)%-')
@@ -44,7 +43,7 @@ end
 
 if not has_room(lock, mode) then
   local needs_one_permit = mode == lock.mode and mode ~= EXCLUSIVE
-  local rivals = needs_one_permit and by_fence(lock, 1, false) or by_fence(lock, MOST_TOLD, true)
+  local rivals = needs_one_permit and by_fence(lock, 1, false) or by_fence(lock, BATCH, true)
   if rivals[1].fence >= fence then
     return 0
   elseif needs_one_permit then
@@ -53,7 +52,7 @@ if not has_room(lock, mode) then
     redis.call('UNLINK', LOCK, SHARERS)
     lock = nil
   end
-  for _, rival in ipairs(rivals) do
+  for _, rival in ipairs(rivals) do -- any others learn at their next renewal
     tell_lost(rival.owner, rival.fence)
   end
   if not has_room(lock, mode) then

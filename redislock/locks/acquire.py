@@ -30,6 +30,8 @@ def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], t
             refusal = yield from session.servers.take(lease, keys, deadline)
         else:
             keys, refusal = yield from _take_all(session, lease, wanted, deadline)
+        if lease.options.min_hold and not refusal:
+            yield from store_min_hold(session, lease, deadline)
     except LockUnavailable:
         session.counts.unavailable += 1
         raise
@@ -42,6 +44,21 @@ def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], t
             "Wait longer, or see `redislock inspect`"
         )
     grant(session, lease)
+
+
+def store_min_hold(session: Session, lease: LeaseState, deadline: float) -> Steps[None]:
+    """Makes the keys outlast a holder that dies. A grant must not: its caller may never get to use it."""
+    if claims := lease.start_min_hold(now()):
+        yield from _prolong(session, lease, claims, deadline)
+        session.require_open()
+        if lease.is_lost(now()):
+            raise LockLost(lease.loss)
+
+
+def _prolong(session: Session, lease: LeaseState, claims: list[Claim], deadline: float) -> Steps[None]:
+    until = now() + min(lease.options.ttl, max(deadline - now(), REPLY_TIMEOUT))
+    if failure := (yield from session.watchdog.prolong(claims, None, until)):
+        raise session.servers.unavailable(f"acquire lock {claims[0].keys.name!r}", failure)
 
 
 def grant(session: Session, lease: LeaseState) -> None:
@@ -83,6 +100,9 @@ def wait_in_line(
         if isinstance(reply, Granted | Failure):
             failure = reply if isinstance(reply, Failure) else TOO_SLOW
             raise transport.unavailable(f"acquire lock {keys.name!r}", failure, request.kind.script)
+        if isinstance(reply, Busy) and not reply.look_in and not waiting:
+            asked_at = now()  # all who are ahead may be dead
+            continue
         if not isinstance(reply, Busy) or not waiting:
             # The script has taken us out of the queue, unless it refused before it got that far.
             claim.settle(not reply.resent and (beat == 1 or type(reply) is not Incompatible))
@@ -145,9 +165,7 @@ def _take_all(
 
         claims = lease.claims[reentered:]
         if claims and now() - began > min(0.05, ttl / 10):
-            until = now() + min(ttl, max(deadline - now(), REPLY_TIMEOUT))
-            if failure := (yield from session.watchdog.prolong(claims, None, until)):
-                raise session.servers.unavailable(f"acquire lock {wanted[0].name!r}", failure)
+            yield from _prolong(session, lease, claims, deadline)
         session.require_open()
         if not lease.is_lost(now()):
             return lease.keys[0], None

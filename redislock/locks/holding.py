@@ -81,6 +81,11 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
         )
     if reply.error:
         raise ResponseError(reply.error)
+    if reply.rounded:
+        raise LockError(
+            f"{what} ran, but its reply has an integer of 2**53 or more, which Redis's Lua rounds; "
+            "do not send it again, and read the value as a string, as GET does"
+        )
     return transport.site.target.decoded(reply.reply)
 
 
@@ -154,6 +159,8 @@ def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
         if shard := transport.shard(claim.keys.slot):
             shard.listen()
         if session.accept(claim, moved):
+            if lease.options.min_hold:
+                yield from acquire.store_min_hold(session, lease, now() + ttl)
             return acquire.grant(session, lease)
     raise transport.unavailable(f"adopt {lease}", acquire.TOO_SLOW)
 

@@ -29,7 +29,9 @@ class NotGranted:
 @dataclass(slots=True)
 class Busy(NotGranted):
     holder: bytes  # the value of the lock's key
-    look_in: float  # when a holder could have expired, which sends no push
+    look_in: (
+        float  # when a holder could have expired, which sends no push; 0 if the queue was too long to tell
+    )
 
 
 @dataclass(slots=True)
@@ -61,6 +63,7 @@ class Outcome(NamedTuple):
     held: bool
     reply: Reply = None
     error: str | None = None
+    rounded: bool = False  # an integer in the reply may have lost digits
 
 
 class Page(NamedTuple):
@@ -97,10 +100,16 @@ def _read_release(reply: Reply, _sent_at: float, resent: bool) -> Released:
     return Released(True if held else None if resent else False, (*filter(None, map(read_push, messages)),))
 
 
+def _is_rounded(reply: Reply) -> bool:
+    """Lua has made a double of every integer."""
+    return any(map(_is_rounded, reply)) if type(reply) is list else type(reply) is int and abs(reply) >= 2**53
+
+
 def _read_outcome(reply: Reply, _sent_at: float, _resent: bool) -> Outcome:
     if reply[0] == b"error":
         return Outcome(True, error=reply[1].decode(errors="replace"))
-    return Outcome(reply[0] == b"done", *reply[1:])
+    value = reply[1] if len(reply) > 1 else None
+    return Outcome(reply[0] == b"done", value, rounded=_is_rounded(value))
 
 
 def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:

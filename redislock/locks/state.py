@@ -124,9 +124,14 @@ class Claim:
         else:  # with a ttl of 0, the script only checks
             wanted = min(options.ttl * self._renews if ttl is None else ttl, covering(self._hold_ends - now))
             ttl_ms, deadline = milliseconds(wanted), min(now + usable(wanted), self._hold_ends)
+        rest = (
+            self._rests_until - now
+        )  # Redis keeps the key for min_hold, but the lease counts on none of that
         if restore_by and self.leases:  # a cache's load has none: an invalidation may have voided it
-            life = covering(max(deadline, self.deadline) - now)
+            life = max(covering(max(deadline, self.deadline) - now), rest)
             return protocol.restore(self.keys, self.owner, self.mode, self.fence, life, restore_by), deadline
+        if rest * 1000 > int(ttl_ms):
+            ttl_ms = milliseconds(rest)
         return protocol.extend(self.keys, self.owner, self.mode, ttl_ms, options.reply_timeout), deadline
 
     def renewed(self, reply: bool | Failure, deadline: float, now: float) -> bool:
@@ -170,6 +175,9 @@ class Claim:
         """For a lease that re-enters it. The first lease's min_hold already stands for any as long."""
         if min_hold > self.options.min_hold:
             self._rests_until = max(self._rests_until, now + min_hold)
+
+    def start_rest(self, now: float) -> None:
+        self._rests_until = now + self.options.min_hold
 
     def waive_min_hold(self) -> None:
         self._rests_until = 0.0
@@ -227,6 +235,14 @@ class LeaseState:
     @property
     def is_left(self) -> bool:
         return self.ended or self.is_orphan
+
+    def start_min_hold(self, now: float) -> list[Claim]:
+        """Just before its grant. Returns the claims whose keys could expire before its min_hold ends."""
+        min_hold, own = self.options.min_hold, [claim for claim in self.claims if claim.leases[0] is self]
+        for claim in own:
+            claim.start_rest(now)
+        raised = [claim for claim in self.claims if min_hold > claim.options.min_hold]  # by re-entry
+        return [claim for claim in own + raised if now + min_hold > claim.deadline]
 
     def grant(self, now: float) -> list[Claim]:
         """Starts its time limits, on the claims that it took itself. Returns those that this changes."""

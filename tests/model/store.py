@@ -15,6 +15,18 @@ KEYS = LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = (
     "sharers",
 )
 
+# Goes before a script. On a 32-bit server, %d is a C long of 32 bits.
+AS_32_BIT = b"""
+local string = { find = string.find, match = string.match, sub = string.sub, format = function(form, ...)
+  local values, count = { ... }, 0
+  for kind in string.gmatch(form, '%%[%d.]*(%a)') do
+    count = count + 1
+    assert(kind ~= 'd' or math.abs(values[count]) < 2 ^ 31, 'too large for %d')
+  end
+  return string.format(form, ...)
+end }
+"""
+
 
 class Grant(NamedTuple):
     mode: str
@@ -26,6 +38,7 @@ class Store:
     def __init__(self, server):
         self.db = connect(server, decode_responses=True)
         self._subscriber = self.db.connection_pool.make_connection()
+        self._shas = {}
 
     def close(self):
         self._subscriber.disconnect()
@@ -36,7 +49,9 @@ class Store:
         self._tell_subscriber("UNSUBSCRIBE")
 
     def run(self, script, *arguments, keys=KEYS):
-        return self.db.eval(script.source, len(keys), *keys, *arguments)
+        if script.name not in self._shas:
+            self._shas[script.name] = self.db.script_load(AS_32_BIT + script.source)
+        return self.db.evalsha(self._shas[script.name], len(keys), *keys, *arguments)
 
     def snapshot(self):
         return [(key, life, self.db.dump(key)) for key, life in self.lifetimes().items()]

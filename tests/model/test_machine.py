@@ -122,6 +122,7 @@ class Machine(RuleBasedStateMachine):
         address = f"PUBLISH {caller.channel}" if caller.channel else "POLL "
         reply = self.store.run(scripts.ACQUIRE, owner, mode, ttl, f"{beat} {address}" if waits else "")
         if owner not in model.holders:
+            was_first = owner == next(iter(model.queue), None) and not model.queue[owner].may_be_passed
             if model.is_shared_otherwise(mode):
                 assert reply[0] == "limit"
                 return
@@ -135,7 +136,8 @@ class Machine(RuleBasedStateMachine):
             if not waits and model.queue.pop(owner, None):
                 pushed += self.admit_new_holders()[1]
                 model.check_nobody_is_kept_waiting(nobody)
-            self.expect_pushes(pushed)
+            # Only the first waiter is told of a rest, so it must pass the word on when it leaves.
+            self.expect_pushes(pushed, nudged=was_first and refused and not waits)
         if owner in model.holders:
             assert reply == model.holders[owner].fence
             model.prolong(owner, ttl)
@@ -245,7 +247,8 @@ class Machine(RuleBasedStateMachine):
         stored = model.holders.get(owner)
         if stored and stored.fence == claim.fence:
             assert reply == 1
-            return model.prolong(owner, ttl)
+            model.prolong(owner, ttl)
+            return
         may_write = stored.fence < claim.fence if stored else self.in_grace
         if stored and may_write:
             del model.holders[owner]
