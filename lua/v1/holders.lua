@@ -3,7 +3,7 @@
 -- One holder lives in LOCK alone. From the second on, LOCK says "group" and they live in SHARERS.
 
 local EXCLUSIVE, READER, FOREIGN, NEWER, GROUP = 'x', 'r', 'foreign', 'newer', 'group'
-local BATCH = 200 -- the most sharers or waiters in one loop, because Redis serves nobody while a script runs
+local BATCH = 100 -- the most sharers or waiters in one loop, because Redis serves nobody while a script runs
 
 local function now_ms()
   return math.floor(now_us() / 1000)
@@ -77,7 +77,7 @@ end
 -- The caller has checked that there is room. Returns the lock as it now is.
 local function add_holder(lock, owner, mode, fence, ttl)
   if not lock then
-    local value = record(mode, fence, owner)
+    local value = record(mode, digits(fence), owner)
     redis.call('SET', LOCK, value, 'NX', 'PX', digits(ttl))
     return { mode = mode, fence = fence, owner = owner, value = value }
   end
@@ -87,7 +87,7 @@ local function add_holder(lock, owner, mode, fence, ttl)
   if lock.owner ~= GROUP then
     redis.call('UNLINK', SHARERS) -- left over if someone deleted LOCK
     share(lock.owner, lock.fence, redis.call('PTTL', LOCK))
-    lock = { mode = mode, owner = GROUP, value = record(mode, 0, GROUP) }
+    lock = { mode = mode, owner = GROUP, value = record(mode, '0', GROUP) }
     redis.call('SET', LOCK, lock.value)
   end
   share(owner, fence, ttl)

@@ -23,16 +23,19 @@ local function now_us()
 end
 
 -- The clock keeps fences rising when the counter is lost; the counter, when the clock steps back.
+-- Returns the fence and its digits, which are slow to make.
 local function next_fence()
   local fence = now_us()
-  local last = redis.call('SET', FENCE, digits(fence), 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS), 'GET')
+  local text = digits(fence)
+  local last = redis.call('SET', FENCE, text, 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS), 'GET')
   if last and tonumber(last) >= fence then
     fence = last + 1
-    redis.call('SET', FENCE, digits(fence), 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS))
+    text = digits(fence)
+    redis.call('SET', FENCE, text, 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS))
   end
-  return fence
+  return fence, text
 end
 
-local function record(mode, fence, owner)
-  return string.format('redislock/1 %s %.0f ', mode, fence) .. owner -- %s would stop at a NUL
+local function record(mode, fence_digits, owner)
+  return 'redislock/1 ' .. mode .. ' ' .. fence_digits .. ' ' .. owner
 end
