@@ -239,6 +239,16 @@ class Machine(RuleBasedStateMachine):
         for seat in first_back if self.survivors else ():
             self.write_back(seat, TICK // 2)
 
+    @precondition(lambda self: self.model.holders and self.model.queue)
+    @rule(leavers=st.lists(SEATS, min_size=1, max_size=3), first_back=st.permutations(range(3)))
+    def restart_from_before_a_hand_over(self, leavers, first_back):
+        """Left to chance alone, a snapshot would seldom conflict with a lease."""
+        self.save()
+        for seat in leavers:
+            self.release(seat, holding=True)
+            self.model.note_deaf_waiters()
+        self.restart(False, first_back)
+
     @precondition(lambda self: self.survivors)
     @rule(seat=SEATS, ttl=TTLS)
     def write_back(self, seat, ttl):
