@@ -10,18 +10,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..errors import LockUnavailable
-from ..runtime import Runtime, Steps, now
+from ..runtime import Runtime, Steps, latest_death, now
 from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
 from .keys import Keyspace, LockKeys
 from .options import Options
 from .protocol import Granted, Push
-from .renewal import Watchdog
+from .renewal import BATCH, Watchdog
 from .servers import Counts, Servers
-from .state import HELD, WAITING, Claim, Observer
+from .state import HELD, WAITING, Claim
 
 TICK = 1.0
+HELD_UP = 0.25
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ class Session:
         self.channel = self.keyspace.channel(self._id)
         self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
         self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
-        self.left: dict[Observer, object] = {}  # leases whose `with` statement has ended with no exit
+        self._reaped = latest_death[0]
         self.closed = self.retired = False
         self._serial = itertools.count(1)
         self._process = b"%d %b" % (os.getpid(), b"_".join(os.fsencode(socket.gethostname()).split()))
@@ -64,7 +65,7 @@ class Session:
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
         runtime.on_recover = self._recover
         with runtime.mutex:
-            runtime.call_at(now() + TICK, self._tick)
+            self._plan_tick()
 
     def require_open(self) -> None:
         if self.closed:
@@ -149,9 +150,14 @@ class Session:
         self._to_rewake.add(released.keys.key)
 
     def reap(self) -> None:
-        for lease in list(self.left):
-            lease._on_left()
-            del self.left[lease]
+        """Ends each lease whose `with` statement has ended with no exit."""
+        if (death := latest_death[0]) is not self._reaped:
+            for lease in [
+                lease for claim in self.claims.values() for lease in claim.leases if lease.is_orphan
+            ]:
+                if lease.observer:
+                    lease.observer._on_left()
+            self._reaped = death
 
     def _recover(self) -> None:
         """Alarms, time limits and wake-ups all follow from the claims, so they can be made afresh."""
@@ -159,14 +165,20 @@ class Session:
             transport.recover()
         self.recheck(lambda _slot: True)
 
-    def _tick(self) -> None:
+    def _plan_tick(self) -> None:
+        self.runtime.call_at(planned := now() + TICK, lambda: self._tick(now() - planned))
+
+    def _tick(self, lateness: float) -> None:
         if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.pending:
             self.shut_down()
         elif not self.runtime.stopped:
             self.reap()
+            # Where other threads keep the GIL, a renewal takes many seconds, so it must not wait to be due.
+            if lateness > HELD_UP and len(self.claims) <= BATCH:
+                self.watchdog.renew([claim for claim in self.claims.values() if claim.state == HELD])
             for transport in self.servers.transports:
-                transport.tick()
-            self.runtime.call_at(now() + TICK, self._tick)  # last, because a timer that fails is run again
+                transport.tick(lateness)
+            self._plan_tick()  # last, because a timer that fails is run again
 
     def close(self) -> Steps[None]:
         """No lock is released, because its body may still be running."""
@@ -196,4 +208,4 @@ class Session:
         self.closed = True
         for claim in self.claims.values():
             claim.disown()
-        self.claims, self.left = {}, {}
+        self.claims = {}
