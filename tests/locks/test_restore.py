@@ -4,7 +4,7 @@ import pytest
 
 from redislock.locks import scripts
 
-from ..model.store import KEYS, LOCK
+from ..model.store import KEYS, LOCK, SHARERS
 
 
 @pytest.mark.parametrize("value", [b"another library's", b"redislock/2 x 1 a-1 1 host "])
@@ -20,3 +20,13 @@ def test_a_second_copy_writes_too_so_that_wait_counts_it(db, mode):
         before = db.info("persistence")["rdb_changes_since_last_save"]
         assert db.eval(scripts.RESTORE.source, 6, *KEYS, owner, mode, 5, 1000, 2**50) == 1
         assert db.info("persistence")["rdb_changes_since_last_save"] > before
+
+
+def test_a_writer_displaces_all_readers_or_none(db):
+    def restore(owner, mode, fence):
+        return db.eval(scripts.RESTORE.source, 6, *KEYS, f"{owner} 1 host ", mode, fence, 60_000, 2**50)
+
+    assert restore("a-1", "r", 1) == restore("a-3", "r", 3) == 1
+    assert restore("a-2", "x", 2) == 0 and db.zcard(SHARERS) == 4
+    assert restore("a-4", "x", 4) == 1 and not db.exists(SHARERS)
+    assert db.get(LOCK) == b"redislock/1 x 4 a-4 1 host "
