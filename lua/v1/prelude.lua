@@ -3,13 +3,14 @@
 -- An owner is "<token> <pid> <host> <label>" and stands for one acquisition.
 -- A mode is "x" (exclusive), "r" (any number of readers) or a semaphore's limit.
 -- Lua prints large numbers with an exponent, so every number sent to Redis goes through digits().
+-- %d will not do for a time or a fence: it is a C long, which has 32 bits on some servers.
 
 local LOCK, FENCE, QUEUE, LAPSES, WAITERS, SHARERS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local RECORD = '^redislock/1 (%w+) (%d+) (.*)$' -- LOCK's value: mode, fence, owner
 local FENCE_LINGERS_MS = 60000
 
 local function digits(number)
-  return string.format('%d', number)
+  return string.format('%.0f', math.floor(number))
 end
 
 local clock
@@ -22,16 +23,19 @@ local function now_us()
 end
 
 -- The clock keeps fences rising when the counter is lost; the counter, when the clock steps back.
+-- Returns the fence and its digits, which are slow to make.
 local function next_fence()
   local fence = now_us()
-  local last = redis.call('SET', FENCE, digits(fence), 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS), 'GET')
+  local text = digits(fence)
+  local last = redis.call('SET', FENCE, text, 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS), 'GET')
   if last and tonumber(last) >= fence then
     fence = last + 1
-    redis.call('SET', FENCE, digits(fence), 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS))
+    text = digits(fence)
+    redis.call('SET', FENCE, text, 'PXAT', digits(fence / 1000 + FENCE_LINGERS_MS))
   end
-  return fence
+  return fence, text
 end
 
-local function record(mode, fence, owner)
-  return string.format('redislock/1 %s %d ', mode, fence) .. owner -- %s would stop at a NUL
+local function record(mode, fence_digits, owner)
+  return 'redislock/1 ' .. mode .. ' ' .. fence_digits .. ' ' .. owner
 end
