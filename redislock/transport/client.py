@@ -84,7 +84,7 @@ class Transport:
                     asked = named if failure.code == "ASK" else None
                 continue
 
-            failures, detours, asked, payload = failures + 1, 0, None, request.payload
+            failures, detours, waits, asked, payload = failures + 1, 0, 0, None, request.payload
             if node:
                 self._learn(node, failure)
             # A connection that was dropped while it was idle fails at its next use, which is no outage.
