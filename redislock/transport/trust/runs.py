@@ -25,9 +25,12 @@ class Run:
         loaded = info.number(report, b"rdb_last_load_keys_loaded", 1) or info.number(report, b"aof_enabled")
         self.may_be_from_snapshot = may_have_lost and bool(loaded)
 
-        # With nothing to load, it took writes from its start, which INFO tells to the second.
+        # With nothing to load, it took writes from its start, which INFO tells to the second. Not so one that
+        # must first rejoin its cluster, or have min-replicas-to-write.
+        was_held_back = info.number(report, b"cluster_enabled") or b"\nmin_slaves_good_slaves:" in report
         seconds = info.number(report, b"server_time_usec") // 10**6
-        self.writable_by_ms = (seconds - uptime + 1) * 1000 if seconds and not loaded else None
+        is_known = seconds and not loaded and not was_held_back
+        self.writable_by_ms = (seconds - uptime + 1) * 1000 if is_known else None
         is_past = not self.is_young or (self.writable_by_ms is not None and uptime > grace + 1)
         self._grace = grace if may_have_lost and not is_past else 0.0
         self.grace_ends = math.inf if self._grace else 0.0  # by our clock; unknown until `began`
