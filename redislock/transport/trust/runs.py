@@ -23,6 +23,7 @@ class Run:
         )
         may_have_lost = bool(self.id) and not self.is_throwaway and promoted <= 0
         loaded = info.number(report, b"rdb_last_load_keys_loaded", 1) or info.number(report, b"aof_enabled")
+        loaded = loaded or info.number(report, b"loading")  # it may not have come to its first live key
         self.may_be_from_snapshot = may_have_lost and bool(loaded)
 
         # With nothing to load, it took writes from its start, which INFO tells to the second. Not so one that
