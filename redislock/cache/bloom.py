@@ -65,6 +65,8 @@ class BaseFilter:
     def _test(self, session: Session, key: str) -> Steps[bool]:
         transport = session.servers.only("a filter")
         failure = yield from prepare(transport, self._keyspace, self._slot, SWEEP_FOR)
+        if not failure and (shard := transport.shard(self._slot)) and shard.unverified:
+            failure = yield from shard.verify()
         run = swept_run(transport, self._keyspace, self._slot)
         reply = failure or (
             yield from transport.request(self._request(_TEST, b"test", b"", *_hashes(key)), 0)
