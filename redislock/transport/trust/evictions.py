@@ -2,7 +2,7 @@
 
 import math
 
-from ..failures import EVICTING, Failure
+from ..failures import BARRED, EVICTING, Failure
 from . import info
 
 SHORTEST_QUIET = 3.0  # a holder looks for evictions every second
@@ -16,6 +16,7 @@ class Evictions:
         self.count = 0
         self.latest = 0.0  # by our clock: 0 for none, and infinite until we know when
         self.is_recorded = True  # whether the server's own record has this count
+        self._counted_at = 0.0
 
     def configured(self, report: bytes) -> None:
         policy = info.text(report, b"maxmemory_policy") or b"noeviction"
@@ -26,10 +27,11 @@ class Evictions:
     def counted(self, report: bytes, now: float, is_first: bool) -> bool:
         """Says whether it has evicted since the last look."""
         count, before = info.number(report, b"evicted_keys"), self.count
-        self.count = count
+        is_undated = is_first or now > self._counted_at + SHORTEST_QUIET
+        self.count, self._counted_at = count, now
         if count in (0, before):
             return False
-        self.latest, self.is_recorded = math.inf if is_first else now, False
+        self.latest, self.is_recorded = math.inf if is_undated else now, False
         return True
 
     def recorded(self, count: int, quiet_for: float, now: float) -> None:
@@ -40,6 +42,8 @@ class Evictions:
 
     def objection(self, ttl: float, now: float) -> Failure | None:
         """To a grant that has just been made."""
+        if self.latest == math.inf:
+            return Failure(BARRED, "it has evicted keys, and it is not yet known when", may_have_run=True)
         quiet = max(ttl, self._least_quiet)
         if now >= self.latest + quiet:
             return None
