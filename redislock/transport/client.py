@@ -136,14 +136,19 @@ class Transport:
         todo, node_for = list(range(len(requests))), self.topology.node_for
         while todo:
             last = replies[todo[0]]
-            if len(todo) > 1 and not (type(last) is Failure and last.code == "ASK"):  # it would be again
+            if len(todo) > 1 and not _has_code(last, "ASK"):  # it would be again
                 todo = yield from self._pipeline(requests, todo, replies)
+                # After a restart. One that went alone could wait to be vouched for until the grace had ended.
+                if len(todo) > 1 and any(_has_code(replies[index], "NOSCRIPT") for index in todo):
+                    unloaded = [index for index in todo if _has_code(replies[index], "NOSCRIPT")]
+                    yield from self._pipeline(requests, unloaded, replies)
+                    todo = [index for index in todo if type(replies[index]) is Failure]
             if not todo:
                 break
             # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
             first = todo.pop(0)
             reply = last = replies[first]
-            if not (type(last) is Failure and last.code == SILENT and now() >= until):  # it has had its time
+            if not (_has_code(last, SILENT) and now() >= until):  # it has had its time
                 reply = replies[first] = yield from self.request(
                     requests[first], until, connect_by, _resent(last)
                 )
@@ -168,6 +173,8 @@ class Transport:
         for node, indexes in by_node.items():
             assert node
             payload = b"".join([requests[index].payload for index in indexes])
+            if kind.script and _has_code(replies[indexes[0]], "NOSCRIPT"):  # the first loads it for the rest
+                payload = with_source(payload, kind.script.sha, kind.script.source)
             batches.append(
                 (node, exchange := node.send(Exchange(payload, kind, timeout, len(indexes))), indexes)
             )
@@ -247,6 +254,10 @@ def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnav
 def _unless_evicted(node: Node, request: Request[T], reply: Reply) -> Reply:
     is_grant = request.kind.needs_replicas and request.kind.needs_replicas(reply) and request.lasts
     return (is_grant and node.trust.evictions.objection(request.lasts, now())) or reply
+
+
+def _has_code(reply: object, code: str) -> bool:
+    return type(reply) is Failure and reply.code == code
 
 
 def _resent(reply: object) -> bool:
