@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ..runtime import Runtime, Steps, log, now
-from ..transport import Failure, Request, Transport
+from ..transport import DOUBTED, Failure, Request, Transport
 from .servers import Counts, Restore, Servers
 
 BATCH = 500
@@ -54,7 +54,11 @@ def renew_on(
     transport: Transport, requests: Sequence[Request[bool]], until: float, restore: Restore
 ) -> Steps[list[bool | Failure]]:
     """What a server has lost in a restart is written back, if its grace has not ended."""
-    replies = yield from transport.request_many(requests, until)
+    replies = yield from transport.request_many(requests, until, is_urgent=lambda reply: reply is False)
+    has_lost = False in replies
+    put_off = [
+        i for i, reply in enumerate(replies) if has_lost and type(reply) is Failure and reply.code == DOUBTED
+    ]
     restores: dict[int, Request[bool]] = {}
     graces: dict[object, int | Failure | None] = {}
     for index in [index for index, reply in enumerate(replies) if reply is False]:
@@ -64,10 +68,9 @@ def renew_on(
                 replies[index] = grace
             elif grace and (request := restore(index, grace)):
                 restores[index] = request
-    if restores:
-        for index, reply in zip(
-            restores, (yield from transport.request_many([*restores.values()], until)), strict=True
-        ):
+    for batch in filter(None, (restores, {index: requests[index] for index in put_off})):
+        answers = yield from transport.request_many([*batch.values()], until)
+        for index, reply in zip(batch, answers, strict=True):
             replies[index] = reply
     return replies
 

@@ -2,14 +2,14 @@
 
 from .client import Transport, unavailable
 from .endpoints import Endpoint, Network, Peer, Target
-from .failures import DOWN, HUNG_UP, LOCAL, REFUSED, SILENT, Failure
+from .failures import DOUBTED, DOWN, HUNG_UP, LOCAL, REFUSED, SILENT, Failure
 from .node import Shard
 from .requests import RAW, REPLY_TIMEOUT, SLOTS, Kind, Request, Script, slot_of
 from .site import Caution, Site
 from .trust import DEFAULT_GRACE, Run
 
 __all__ = [
-    "DEFAULT_GRACE", "DOWN", "HUNG_UP", "LOCAL", "RAW", "REFUSED", "REPLY_TIMEOUT", "SILENT", "SLOTS",
-    "Caution", "Endpoint", "Failure", "Kind", "Network", "Peer", "Request", "Run", "Script", "Shard", "Site",
-    "Target", "Transport", "slot_of", "unavailable",
+    "DEFAULT_GRACE", "DOUBTED", "DOWN", "HUNG_UP", "LOCAL", "RAW", "REFUSED", "REPLY_TIMEOUT", "SILENT",
+    "SLOTS", "Caution", "Endpoint", "Failure", "Kind", "Network", "Peer", "Request", "Run", "Script", "Shard",
+    "Site", "Target", "Transport", "slot_of", "unavailable",
 ]  # fmt: skip

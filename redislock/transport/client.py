@@ -127,9 +127,16 @@ class Transport:
             self.topology.suspect(node)
 
     def request_many(
-        self, requests: Sequence[Request[T]], until: float, connect_by: float = 0
+        self,
+        requests: Sequence[Request[T]],
+        until: float,
+        connect_by: float = 0,
+        is_urgent: Callable[[T | Failure], bool] | None = None,
     ) -> Steps[list[T | Failure]]:
-        """Requests of one kind, in one round trip per node if all goes well. The replies are in order."""
+        """Requests of one kind, in one round trip per node if all goes well. The replies are in order.
+
+        A reply that `is_urgent` is not kept back while others wait to be vouched for: those stay DOUBTED.
+        """
         if len(requests) == 1:
             return [(yield from self.request(requests[0], until, connect_by))]
         replies: list[T | Failure] = [Failure(AGAIN, "not sent")] * len(requests)
@@ -143,7 +150,8 @@ class Transport:
                     unloaded = [index for index in todo if _has_code(replies[index], "NOSCRIPT")]
                     yield from self._pipeline(requests, unloaded, replies)
                     todo = [index for index in todo if type(replies[index]) is Failure]
-            if not todo:
+            only_doubted = all(_has_code(replies[index], DOUBTED) for index in todo)
+            if not todo or (only_doubted and is_urgent and any(map(is_urgent, replies))):
                 break
             # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
             first = todo.pop(0)
