@@ -84,7 +84,7 @@ class Transport:
                     asked = named if failure.code == "ASK" else None
                 continue
 
-            failures, detours, asked, payload = failures + 1, 0, None, request.payload
+            failures, detours, waits, asked, payload = failures + 1, 0, 0, None, request.payload
             if node:
                 self._learn(node, failure)
             # A connection that was dropped while it was idle fails at its next use, which is no outage.
@@ -127,23 +127,36 @@ class Transport:
             self.topology.suspect(node)
 
     def request_many(
-        self, requests: Sequence[Request[T]], until: float, connect_by: float = 0
+        self,
+        requests: Sequence[Request[T]],
+        until: float,
+        connect_by: float = 0,
+        is_urgent: Callable[[T | Failure], bool] | None = None,
     ) -> Steps[list[T | Failure]]:
-        """Requests of one kind, in one round trip per node if all goes well. The replies are in order."""
+        """Requests of one kind, in one round trip per node if all goes well. The replies are in order.
+
+        A reply that `is_urgent` is not kept back while others wait to be vouched for: those stay DOUBTED.
+        """
         if len(requests) == 1:
             return [(yield from self.request(requests[0], until, connect_by))]
         replies: list[T | Failure] = [Failure(AGAIN, "not sent")] * len(requests)
         todo, node_for = list(range(len(requests))), self.topology.node_for
         while todo:
             last = replies[todo[0]]
-            if len(todo) > 1 and not (type(last) is Failure and last.code == "ASK"):  # it would be again
+            if len(todo) > 1 and not _has_code(last, "ASK"):  # it would be again
                 todo = yield from self._pipeline(requests, todo, replies)
-            if not todo:
+                # After a restart. One that went alone could wait to be vouched for until the grace had ended.
+                if len(todo) > 1 and any(_has_code(replies[index], "NOSCRIPT") for index in todo):
+                    unloaded = [index for index in todo if _has_code(replies[index], "NOSCRIPT")]
+                    yield from self._pipeline(requests, unloaded, replies)
+                    todo = [index for index in todo if type(replies[index]) is Failure]
+            only_doubted = all(_has_code(replies[index], DOUBTED) for index in todo)
+            if not todo or (only_doubted and is_urgent and any(map(is_urgent, replies))):
                 break
             # One goes alone and sorts out what is wrong, which is most often wrong for the rest too.
             first = todo.pop(0)
             reply = last = replies[first]
-            if not (type(last) is Failure and last.code == SILENT and now() >= until):  # it has had its time
+            if not (_has_code(last, SILENT) and now() >= until):  # it has had its time
                 reply = replies[first] = yield from self.request(
                     requests[first], until, connect_by, _resent(last)
                 )
@@ -168,6 +181,8 @@ class Transport:
         for node, indexes in by_node.items():
             assert node
             payload = b"".join([requests[index].payload for index in indexes])
+            if kind.script and _has_code(replies[indexes[0]], "NOSCRIPT"):  # the first loads it for the rest
+                payload = with_source(payload, kind.script.sha, kind.script.source)
             batches.append(
                 (node, exchange := node.send(Exchange(payload, kind, timeout, len(indexes))), indexes)
             )
@@ -247,6 +262,10 @@ def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnav
 def _unless_evicted(node: Node, request: Request[T], reply: Reply) -> Reply:
     is_grant = request.kind.needs_replicas and request.kind.needs_replicas(reply) and request.lasts
     return (is_grant and node.trust.evictions.objection(request.lasts, now())) or reply
+
+
+def _has_code(reply: object, code: str) -> bool:
+    return type(reply) is Failure and reply.code == code
 
 
 def _resent(reply: object) -> bool:
