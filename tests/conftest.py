@@ -1,4 +1,6 @@
+import inspect
 import logging
+from functools import partial
 
 import pytest
 
@@ -7,7 +9,40 @@ from redislock.testing import Server
 from .support.children import Child
 from .support.deployments import connect
 from .support.proxy import Proxy
-from .support.world import World
+from .support.world import TrioWorld, World
+
+
+def pytest_addoption(parser):
+    parser.addoption("--trio", action="store_true", help="run only the async world's tests, and on trio")
+
+
+def pytest_collection_modifyitems(config, items):
+    on_trio = config.getoption("--trio")
+
+    def is_wanted(item):
+        if any(mark.args[0] == "world" for mark in item.iter_markers("parametrize")):  # it names its worlds
+            return not on_trio or is_on_trio(item)
+        return (world_of(item) == "trio") == on_trio
+
+    items[:] = filter(is_wanted, items)
+    for item in filter(is_on_trio, items):
+        for mark in item.iter_markers("not_on_trio"):
+            item.add_marker(pytest.mark.skip(*mark.args))
+        if inspect.iscoroutinefunction(item.obj):
+            item.runtest = partial(run_on_trio, item)  # in place of pytest-asyncio's
+
+
+def world_of(item):
+    return item.callspec.params.get("world") if hasattr(item, "callspec") else None
+
+
+def is_on_trio(item):
+    return world_of(item) == "trio" or (world_of(item) == "async" and item.config.getoption("--trio"))
+
+
+def run_on_trio(item):
+    arguments = {name: item.funcargs[name] for name in inspect.signature(item.obj).parameters}
+    item.funcargs["world"].run(partial(item.obj, **arguments))
 
 
 @pytest.fixture(autouse=True)
@@ -37,9 +72,9 @@ def db(server):
         yield connection
 
 
-@pytest.fixture(params=["sync", "async"])
+@pytest.fixture(params=["sync", "async", "trio"])
 async def world(request, server):
-    world = World(request.param == "async", server)
+    world = TrioWorld(server) if is_on_trio(request.node) else World(request.param == "async", server)
     yield world
     await world.close()
 

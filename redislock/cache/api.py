@@ -177,7 +177,7 @@ class Cache(BaseCache[ThreadDriver]):
 
 
 class AsyncCache(BaseCache[AsyncDriver]):
-    """A guard in front of a database, for asyncio."""
+    """A guard in front of a database, for asyncio and trio."""
 
     _client_type = AsyncClient
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import anyio
 import trio
 
 from ..locks.session import Session
-from ..runtime import Cleanup, Steps, T, notice_fork
+from ..runtime import Cleanup, Steps, T, log, notice_fork
 from .awaiting import AsyncDriver
 from .threaded import Threaded
 
@@ -36,17 +36,30 @@ class TrioDriver(Threaded, AsyncDriver):
     def __init__(self) -> None:
         super().__init__()
         self._token = trio.lowlevel.current_trio_token()
+        self._ended = anyio.Event()
 
     def current_task(self) -> object:
         return trio.lowlevel.current_task()
 
     def on_loop(self, action: Callable[[], object]) -> None:
-        _call_soon(self._token, action)
+        def guarded() -> None:
+            with _contained():
+                action()
+
+        _call_soon(self._token, guarded)
+
+    def stop(self) -> None:
+        super().stop()
+        self.on_loop(self._ended.set)
 
     def _start_task(self, function: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        trio.lowlevel.spawn_system_task(
-            function, name="redislock-background", context=contextvars.copy_context()
-        )
+        async def guarded() -> None:
+            with _contained():
+                await function()
+
+        context = contextvars.copy_context()
+        with contextlib.suppress(RuntimeError):  # the run is ending
+            trio.lowlevel.spawn_system_task(guarded, name="redislock-background", context=context)
 
     def _signal(self) -> tuple[Awaitable[object], Callable[[], object]]:
         event = anyio.Event()
@@ -61,21 +74,33 @@ class TrioDriver(Threaded, AsyncDriver):
 
         async def keeper() -> None:
             try:
-                while not self.stopped:
-                    await anyio.sleep(1)
+                await self._ended.wait()
             finally:
                 await self.close()
                 on_closed()
 
         self.session = session
         self.begin()
-        trio.lowlevel.spawn_system_task(keeper, name="redislock-keeper")
+        try:
+            trio.lowlevel.spawn_system_task(keeper, name="redislock-keeper")
+        except RuntimeError:  # the run is ending, and nothing else would stop the threads
+            self.end()
+            raise
 
     async def close(self) -> None:
         if trio.lowlevel.in_trio_task() and not self.stopped:
             with anyio.CancelScope(shield=True):
                 await self.run_here(self.session.close())
         self.end()
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """asyncio logs an error in a callback or background task; trio would end the whole program."""
+    try:
+        yield
+    except Exception:
+        log.exception("a callback raised")
 
 
 def _call_soon(token: trio.lowlevel.TrioToken, action: Callable[[], object]) -> None:

@@ -71,4 +71,4 @@ class QuorumClient(BaseQuorumClient[ThreadDriver, Lock], Client):
 
 
 class AsyncQuorumClient(BaseQuorumClient[AsyncDriver, AsyncLock], AsyncClient):
-    """Redlock for asyncio: exclusive locks, without fences or a queue."""
+    """Redlock for asyncio and trio: exclusive locks, without fences or a queue."""

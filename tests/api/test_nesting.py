@@ -1,6 +1,5 @@
 """Nested blocks, re-entry, and blocks that frameworks enter and leave in odd places."""
 
-import asyncio
 import contextvars
 
 import pytest
@@ -39,7 +38,7 @@ async def test_a_child_is_another_owner_though_it_has_our_context(world, client)
     async with client.lock("a"):
         with pytest.raises(LockTimeout):
             if world.is_async:
-                await asyncio.create_task(inner())
+                await world.spawn(inner())
             else:
                 contextvars.copy_context().run(inner().send, None)
 
@@ -74,7 +73,7 @@ async def test_a_loss_reaches_every_level_of_reentry(world, client, other):
             await world.spawn(other.force_release("a"))
             await world.until(lambda: inner.lost)
     assert outer.lost and inner.lost
-    assert asyncio.current_task().cancelling() == 0
+    assert not world.is_cancelling()
 
 
 async def test_lock_all_reenters_the_names_already_held(client, db):
@@ -101,6 +100,7 @@ async def test_current_lease_is_the_innermost(client):
     assert current_lease() is None
 
 
+@pytest.mark.not_on_trio("a cancel scope must be left in its own task, and in order")
 async def test_blocks_may_be_left_out_of_order(client, db):
     first, second = client.lock("a"), client.lock("b")
     await first.__aenter__()
@@ -111,6 +111,7 @@ async def test_blocks_may_be_left_out_of_order(client, db):
     assert current_lease() is None
 
 
+@pytest.mark.not_on_trio("a cancel scope must be left in its own task, and in order")
 async def test_a_block_may_be_left_in_another_thread_and_context(world, client, db):
     lock = client.lock("a")
     await world.spawn(lock.__aenter__())
@@ -118,6 +119,7 @@ async def test_a_block_may_be_left_in_another_thread_and_context(world, client, 
     assert leftovers(db) == []
 
 
+@pytest.mark.not_on_trio("a cancel scope must be left in its own task, and in order")
 async def test_a_with_statement_that_moves_between_threads_leaves_its_own_block(world, client):
     semaphore = client.semaphore("a", 2)
 
@@ -155,6 +157,7 @@ async def test_a_lease_is_a_block_too(world, client, other, db):
             await world.until(lambda: lease.lost)
 
 
+@pytest.mark.not_on_trio("a cancel scope must be left in its own task, and in order")
 async def test_an_exit_never_guesses_between_leases(world, client):
     lock = client.semaphore("a", 2)
     leases = await world.gather([lock.__aenter__(), lock.__aenter__()])

@@ -105,8 +105,10 @@ async def test_one_takes_over_from_a_loader_that_dies(world, caches, child, db):
 @pytest.mark.parametrize("world", ["async"], indirect=True)
 async def test_a_follower_takes_over_from_a_cancelled_leader(world, caches, cache):
     row = caches.row(held=True)
-    leader, follower = (world.spawn(cache.get_or_load("k", row.load, ttl=600)) for _ in range(2))
+    leader = world.spawn(cache.get_or_load("k", row.load, ttl=600))
     await world.until(lambda: row.loads)
+    follower = world.spawn(cache.get_or_load("k", row.load, ttl=600))
+    await world.sleep(0.05)
     leader.cancel()
     await world.until(lambda: row.loads == 2, 2)
     row.held = False

@@ -2,13 +2,16 @@
 
 A test is an `async def` that awaits everything. In the sync world those awaits never suspend: they call
 the blocking API in the calling thread, and `spawn` starts a thread where the async world starts a task.
+The async world runs on asyncio, and with `pytest --trio` on trio.
 """
 
 import asyncio
 import concurrent.futures
+import math
 import threading
 import time
 
+import anyio
 import redis
 import redis.asyncio
 
@@ -114,6 +117,9 @@ class World:
     def spawn(self, coroutine):
         return asyncio.ensure_future(coroutine) if self.is_async else Thread(coroutine)
 
+    def is_cancelling(self):
+        return asyncio.current_task().cancelling()
+
     async def gather(self, coroutines):
         return [await job for job in [self.spawn(coroutine) for coroutine in coroutines]]
 
@@ -144,6 +150,58 @@ class World:
     async def close(self):
         for client in self._clients:
             await client.aclose()
+
+
+class TrioTask(concurrent.futures.Future):
+    """What `spawn` gives on trio, where a task has no handle of its own."""
+
+    def __init__(self, group, coroutine):
+        super().__init__()
+        self._scope, self._ended = anyio.CancelScope(), anyio.Event()
+        group.start_soon(self._run, coroutine)
+
+    async def _run(self, coroutine):
+        with self._scope:
+            try:
+                self.set_result(await coroutine)
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:  # pytest's outcomes are not Exceptions
+                self.set_exception(error)
+        super().cancel()  # unless it has an outcome
+        self._ended.set()
+
+    def cancel(self):
+        self._scope.cancel()
+
+    def __await__(self):
+        yield from self._ended.wait().__await__()
+        return self.result()
+
+
+class TrioWorld(World):
+    def __init__(self, server):
+        super().__init__(True, server)
+
+    def run(self, test):
+        async def main():
+            async with anyio.create_task_group() as self._group:
+                job = self.spawn(test())  # so that a failure is not wrapped in an ExceptionGroup
+                await job._ended.wait()
+                self._group.cancel_scope.cancel()
+            await self.close()
+            job.result()
+
+        anyio.run(main, backend="trio")
+
+    def spawn(self, coroutine):
+        return TrioTask(self._group, coroutine)
+
+    def is_cancelling(self):
+        return anyio.current_effective_deadline() == -math.inf
+
+    async def sleep(self, seconds):
+        await anyio.sleep(seconds)
 
 
 def session_of(client):
