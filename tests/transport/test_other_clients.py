@@ -69,6 +69,7 @@ def clusters():
         yield list(threads.map(lambda _: stack.enter_context(Cluster(shards=1)), range(2)))
 
 
+@pytest.mark.not_on_trio("the test itself uses a redis.asyncio client")
 async def test_a_clusters_stable_name_is_kept(world, clusters):
     (old,), (new,) = (cluster.servers for cluster in clusters)
     kinds = [world.redis.RedisCluster, valkey_of(world).ValkeyCluster]
