@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 
 from ..errors import LockUnavailable
 from ..runtime import Runtime, Steps, now
-from ..transport import REPLY_TIMEOUT, Network, Site, Target, Transport
+from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
 from .keys import Keyspace, LockKeys
 from .options import Options
 from .protocol import Granted, Push
-from .renewal import Watchdog
+from .renewal import BATCH, Watchdog
 from .servers import Counts, Servers
 from .state import HELD, WAITING, Claim, Observer
 
 TICK = 1.0
+HELD_UP = 0.25
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class Config:
 
     targets: tuple[Target, ...]
     keyspace: Keyspace
-    replicas: int | None
+    caution: Caution
     servers: Callable[[Session, list[Transport]], Servers]
     counts: Counts = field(default_factory=Counts)
     dropped: bool = False  # the client has been garbage collected
@@ -57,14 +58,14 @@ class Session:
         self._to_rewake: set[bytes] = set()
         self._on_end = self._drop  # bound once, and not for each claim
         transports = [
-            Transport(Site(runtime, network, each, config.replicas, self)) for each in config.targets
+            Transport(Site(runtime, network, each, config.caution, self)) for each in config.targets
         ]
         self.servers = config.servers(self, transports)
         self.watchdog = Watchdog(runtime, self.servers, self.counts, self.reap)
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
         runtime.on_recover = self._recover
         with runtime.mutex:
-            runtime.call_at(now() + TICK, self._tick)
+            self._plan_tick()
 
     def require_open(self) -> None:
         if self.closed:
@@ -101,6 +102,9 @@ class Session:
 
     def shard_channel(self, slot: int) -> bytes:
         return self.keyspace.stem(slot) + self._id
+
+    def server_key(self, slot: int) -> bytes:
+        return self.keyspace.stem(slot) + b"server"
 
     def pushed(self, message: bytes) -> None:
         if push := protocol.read_push(message):
@@ -156,14 +160,20 @@ class Session:
             transport.recover()
         self.recheck(lambda _slot: True)
 
-    def _tick(self) -> None:
+    def _plan_tick(self) -> None:
+        self.runtime.call_at(planned := now() + TICK, lambda: self._tick(now() - planned))
+
+    def _tick(self, lateness: float) -> None:
         if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.pending:
             self.shut_down()
         elif not self.runtime.stopped:
             self.reap()
+            # Where other threads keep the GIL, a renewal takes many seconds, so it must not wait to be due.
+            if lateness > HELD_UP and len(self.claims) <= BATCH:
+                self.watchdog.renew([claim for claim in self.claims.values() if claim.state == HELD])
             for transport in self.servers.transports:
-                transport.tick()
-            self.runtime.call_at(now() + TICK, self._tick)  # last, because a timer that fails is run again
+                transport.tick(lateness)
+            self._plan_tick()  # last, because a timer that fails is run again
 
     def close(self) -> Steps[None]:
         """No lock is released, because its body may still be running."""
