@@ -65,16 +65,26 @@ async def test_a_longer_grace_is_unavailable_to_a_shorter_timeout_and_zero_is_no
     assert not connect(server).exists("lock:b")
 
 
-async def test_a_lease_is_used_during_the_grace(world, server, db):
+async def test_a_lease_is_used_during_a_long_grace(world, server, db):
     client = world.client(restart_grace=60)
-    called, extended, detached, released = [await client.lock(name).acquire() for name in "abcd"]
+    called, extended, released = [await client.lock(name).acquire() for name in "abc"]
     await crash(world, server)
     await released.release()
     assert await called.call("INCR", "count") == 1
     await extended.extend(100)
-    ticket = await detached.detach(200)
-    assert db.ttl("lock:b") > 90 and db.ttl("lock:c") > 190 and not db.exists("lock:d")
-    assert not released.lost and ticket
+    assert db.ttl("lock:b") > 90 and not db.exists("lock:c") and not released.lost
+
+
+@pytest.mark.parametrize("first", ["call", "extend", "release"])
+async def test_the_first_request_after_a_restart_is_no_loss(world, server, proxy, db, first):
+    client = await world.listening(proxy.url)
+    lease = await client.lock("a").acquire()
+    proxy.hold("pushes")
+    await crash(world, server)
+    await {"call": lambda: lease.call("PING"), "extend": lambda: lease.extend(60), "release": lease.release}[
+        first
+    ]()
+    assert not lease.lost and db.exists("lock:a") == (first != "release")
 
 
 async def test_a_ticket_made_during_the_grace_is_adopted(world, server, client, other):
@@ -82,6 +92,15 @@ async def test_a_ticket_made_during_the_grace_is_adopted(world, server, client, 
     await crash(world, server)
     adopted = await other.adopt(await lease.detach())
     assert adopted.fence > lease.fence and await is_stored(other, adopted)
+
+
+async def test_detach_does_not_wait_out_a_long_grace(world, server, db):
+    client = world.client(restart_grace=10)
+    lease = await client.lock("a").acquire()
+    await crash(world, server)
+    await lease.extend(60)
+    _, took = await timed(lease.detach(200))
+    assert took < GRACE + SLACK and db.ttl("lock:a") > 190
 
 
 async def test_a_lost_lease_is_not_written_back(world, server, client, other):

@@ -75,9 +75,10 @@ def evict_a_bystander(db):
     before = db.config_get("maxmemory")["maxmemory"]
     evicted = db.info()["evicted_keys"]
     db.config_set("maxmemory-samples", 64)
+    db.setrange("bystander", 4_000_000, "x")  # a large SET would fill a query buffer too
     with db.pipeline() as together:
-        together.set("bystander", bytes(2_000_000), px=2000)
-        together.config_set("maxmemory", db.info()["used_memory"] + 1_000_000).execute()
+        together.pexpire("bystander", 1000)
+        together.config_set("maxmemory", db.info()["used_memory"] - 1_000_000).execute()
     wait_for(lambda: db.info()["evicted_keys"] > evicted, 5)
     db.config_set("maxmemory", before)
 
