@@ -110,7 +110,9 @@ async def test_a_quorum_refuses_when_most_nodes_have_evicted(world):
         assert await world.quorum(urls, allow_eviction=True).lock("c").try_acquire()
 
 
-@pytest.mark.parametrize("setting", [("maxmemory-policy", "noeviction"), ("maxmemory", 0)], ids=str)
+@pytest.mark.parametrize(
+    "setting", [("maxmemory-policy", "noeviction"), ("maxmemory", 0)], ids=["noeviction", "no limit"]
+)
 async def test_a_server_that_cannot_evict_gets_no_extra_command(world, db, setting):
     db.config_set(*setting)
     client = await world.listening()

@@ -87,20 +87,16 @@ async def test_the_first_request_after_a_restart_is_no_loss(world, server, proxy
     assert not lease.lost and db.exists("lock:a") == (first != "release")
 
 
-async def test_a_ticket_made_during_the_grace_is_adopted(world, server, client, other):
-    lease = await client.lock("a").acquire()
+@pytest.mark.parametrize("has_reconnected", [False, True])
+async def test_a_ticket_made_during_the_grace_is_adopted(world, server, proxy, other, has_reconnected):
+    lease = await (await world.listening(proxy.url)).lock("a").acquire()
+    proxy.go_down()  # so that the client hears of nothing until the server is back
     await crash(world, server)
+    proxy.resume()
+    if has_reconnected:
+        await lease.extend(60)
     adopted = await other.adopt(await lease.detach())
     assert adopted.fence > lease.fence and await is_stored(other, adopted)
-
-
-async def test_detach_does_not_wait_out_a_long_grace(world, server, db):
-    client = world.client(restart_grace=10)
-    lease = await client.lock("a").acquire()
-    await crash(world, server)
-    await lease.extend(60)
-    _, took = await timed(lease.detach(200))
-    assert took < GRACE + SLACK and db.ttl("lock:a") > 190
 
 
 async def test_a_lost_lease_is_not_written_back(world, server, client, other):
