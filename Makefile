@@ -26,7 +26,7 @@ lint: .venv/dev
 bench: .venv/bench server
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: .venv/dev server
+chaos: .venv/dev server $(if $(findstring released,$(ARGS)),.tools/released/installed)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 matrix:

@@ -75,18 +75,42 @@ def test_each_check_of_the_history_can_fail(leases, violation):
     assert judge(leases) == ({violation}, 0)
 
 
-def test_only_a_destroyed_or_forced_lease_is_excused():
-    assert judge(OVERLAP, wipes=[(2, 15)]) == judge(OVERLAP, forced={("a", 10): 2}) == (set(), 1)
+def test_only_the_lease_that_was_forced_out_is_excused():
+    assert judge(OVERLAP, forced={("a", 10): 2}) == (set(), 1)
     beside_the_point = [
-        {"wipes": [(0, 5)]},
-        {"wipes": [(3.5, 25)]},
+        {"evicted": {"a": [(2, 2.5)]}},
+        {"partitions": [(0, 9)]},
         {"forced": {("a", 10): 3.5}},
         {"forced": {("a", 20): 2}},
         {"forced": {("b", 10): 2}},
     ]
     for excuses in beside_the_point:
         assert judge(OVERLAP, **excuses) == ({"two holders"}, 0)
-    assert judge([entry(1, 2, 10, state=BROKEN)], wipes=[(3, 15)]) == ({"lease lost early"}, 0)
+
+
+@pytest.mark.parametrize(
+    ("key", "span", "violations"),
+    [
+        ("lock:a", (1.2, 1.5), set()),
+        ("lock:~rl{7}sharers:a", (1.2, 1.5), set()),
+        ("lock:~rl{7}queue:a", (1.2, 1.5), {"lease lost early"}),
+        ("lock:b", (1.2, 1.5), {"lease lost early"}),
+        ("lock:a", (0, 0.5), {"lease lost early"}),
+        ("lock:a", (2.5, 3), {"lease lost early"}),
+    ],
+)
+def test_an_early_loss_is_foreseen_only_if_its_key_was_evicted_under_it(key, span, violations):
+    excuses = checker.Excuses()
+    excuses.note_eviction(key, *span)
+    assert judge([entry(1, 2, 10, state=BROKEN)], evicted=excuses.evicted) == (violations, 0)
+
+
+def test_a_partition_allows_a_stale_read_for_three_seconds():
+    writes = [entry(2, 2, 7, CACHE_WRITE), entry(4, 4, 8, CACHE_WRITE)]
+    early, late = ([*writes, entry(when, when, 6, CACHE_READ)] for when in (4.9, 5.1))
+    assert judge(cache_uses=early, partitions=[(1, 9)]) == (set(), 0)
+    assert judge(cache_uses=late, partitions=[(1, 9)]) == ({"stale read"}, 0)
+    assert judge(cache_uses=early, partitions=[(6, 9)]) == ({"stale read"}, 0)
 
 
 def test_a_read_is_stale_only_if_it_began_after_the_write():

@@ -2,11 +2,14 @@
 
 import argparse
 import math
+import multiprocessing
 import signal
 import sys
 from collections import Counter
 
-from .faults import FAILOVERS
+from ..compat.versions import RELEASED
+from ..support import network
+from .faults import COUNTS, count_of
 from .run import Plan, run
 from .scenarios import SCENARIOS
 
@@ -21,11 +24,12 @@ def parse(arguments):
     option("--scenario", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="default: all")
     option("--fault", nargs="+", choices=faults, default=(), metavar="NAME", help=", ".join(faults))
     option("--duration", type=float, default=0, help="least seconds, over all scenarios")
-    for count in ("grants", "faults", "failovers"):
+    for count in ("grants", "faults", *COUNTS):
         option(f"--min-{count}", type=int, default=0, help="over all scenarios")
     option("--time-limit", type=float, default=1800, help="seconds after which an unmet minimum is a failure")
     option("--think", type=float, default=0, help="seconds for which each actor rests between locks")
-    option("--library", choices=("redislock", "redis-py"), default="redislock")
+    option("--jobs", type=int, default=1, help="how many scenarios run side by side")
+    option("--library", choices=("redislock", "released", "redis-py"), default="redislock")
     option("--replicas", type=int, default=None, help='the client\'s setting, in place of "auto"')
     option("--verbose", action="store_true", help="print each fault as it starts")
     options = parser.parse_args(arguments)
@@ -39,37 +43,65 @@ def parse(arguments):
     plans = [plan for plan in plans if plan.deck]
     if not plans:
         parser.error("none of these scenarios has any of these faults")
-    if options.min_failovers and not any(map(fails_over, plans)):
-        parser.error("--min-failovers needs the failovers of the sentinel or cluster scenario")
-    return options, plans
+    for count in COUNTS:
+        if getattr(options, f"min_{count}") and not any(has(plan, count) for plan in plans):
+            parser.error(f"--min-{count} needs a scenario and a fault that has {count}")
+    if options.library == "released" and not (RELEASED / "installed").exists():
+        parser.error("the released version is not installed: run `make compat`")
+    if options.jobs < 1:
+        parser.error("--jobs is at least 1")
+    separable = [plan.scenario for plan in plans if SCENARIOS[plan.scenario].is_separable]
+    if separable and not network.is_private() and (obstacle := network.obstacle()):
+        parser.error(f"cannot run {', '.join(separable)}: {obstacle}. Choose the others with --scenario")
+    return options, plans, bool(separable)
 
 
-def fails_over(plan):
-    return any(fault in FAILOVERS for fault in plan.deck)
+def has(plan, count):
+    return count in map(count_of, plan.deck)
 
 
-def share_out(options, plans, done):
-    """Gives the next plan its part of what the outcomes so far have left to do."""
-    plan, later = plans[len(done)], plans[len(done) :]
-    plan.seed, plan.think = options.seed, options.think
-    plan.replicas = "auto" if options.replicas is None else options.replicas
-    plan.time_limit = options.time_limit - sum(each.seconds for each in done)
-    plan.duration = (options.duration - sum(each.seconds for each in done)) / len(later)
-    plan.faults = math.ceil((options.min_faults - sum(each.faults.total() for each in done)) / len(later))
-    if fails_over(plan):
-        left = options.min_failovers - sum(each.failovers for each in done)
-        plan.failovers = math.ceil(left / sum(map(fails_over, later)))
-    if len(later) == 1:
-        plan.grants = options.min_grants - sum(each.grants.total() for each in done)
-    return plan
+def sharers(plans):
+    return [plan for plan in plans if not SCENARIOS[plan.scenario].is_slow] or plans
+
+
+def share_out(options, plans):
+    """Divides each minimum among the plans that can add to it."""
+    for plan in plans:
+        plan.seed, plan.think, plan.time_limit = options.seed, options.think, options.time_limit
+        plan.replicas = "auto" if options.replicas is None else options.replicas
+    for plan in (able := sharers(plans)):
+        plan.duration, plan.faults = options.duration / len(able), math.ceil(options.min_faults / len(able))
+    for count in COUNTS:
+        for plan in (able := sharers([plan for plan in plans if has(plan, count)])):
+            plan.counts[count] = math.ceil(getattr(options, f"min_{count}") / len(able))
+    plans[-1].grants = options.min_grants
+
+
+def join_pool(*shared):
+    global _grants, _verbose
+    _grants, _verbose = shared
+    signal.signal(signal.SIGINT, lambda *_: None)  # the pool sends SIGTERM, and one interruption is enough
+
+
+def perform(numbered):
+    """In a process of the pool."""
+    number, plan = numbered
+
+    def tally(grants):
+        _grants[number] = grants
+        return sum(_grants)
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that its servers and workers are stopped
+    return plan.scenario, run(plan, lambda line: _verbose and print(line, flush=True), tally)
 
 
 def summarize(label, outcomes):
     violations = sum(len(found) for each in outcomes for found in each.verdict.violations.values())
+    counts = "".join(f"{sum(each.counts[name] for each in outcomes):>{len(name) + 2}}" for name in COUNTS)
     print(
         f"{label:<11}{sum(each.seconds for each in outcomes):>8.0f}"
         f"{sum(each.grants.total() for each in outcomes):>11,}"
-        f"{sum(each.faults.total() for each in outcomes):>8}{sum(each.failovers for each in outcomes):>11}"
+        f"{sum(each.faults.total() for each in outcomes):>8}{counts}"
         f"{max(each.slowest_recovery for each in outcomes):>17.1f} s"
         f"{sum(each.verdict.excused.total() for each in outcomes):>9}{violations:>12,}",
         flush=True,
@@ -82,23 +114,33 @@ def itemize(label, counters):
 
 
 def main(arguments=None):
-    options, plans = parse(arguments)
+    options, plans, needs_namespace = parse(arguments)
+    if needs_namespace:
+        network.enter()
+    share_out(options, plans)
     print(f"seed {options.seed}")
-    print("scenario    seconds     grants  faults  failovers   slowest recovery  excused  violations")
-    done = []
-    for _ in plans:
-        plan = share_out(options, plans, done)
-        done.append(run(plan, lambda line: options.verbose and print(line, flush=True)))
-        summarize(plan.scenario, done[-1:])
+    counts = "  ".join(COUNTS)
+    print(
+        f"scenario    seconds     grants  faults  {counts}   slowest recovery  excused  violations",
+        flush=True,
+    )
+    outcomes, context = {}, multiprocessing.get_context("fork")
+    shared = context.RawArray("q", len(plans)), options.verbose
+    with context.Pool(options.jobs, join_pool, shared) as pool:
+        for scenario, outcome in pool.imap_unordered(perform, enumerate(plans)):
+            outcomes[scenario] = outcome
+            summarize(scenario, [outcome])
+    done = outcomes.values()
     summarize("total", done)
     print()
     itemize("Grants", (each.grants for each in done))
     itemize("Faults", (each.faults for each in done))
     itemize("Seen", (each.figures for each in done))
-    itemize("Excused (forced, or lost in a restart without data)", (each.verdict.excused for each in done))
-    for plan, outcome in zip(plans, done, strict=True):
+    itemize("Foreseen", (each.verdict.foreseen for each in done))
+    itemize("Excused (forced out)", (each.verdict.excused for each in done))
+    for scenario, outcome in outcomes.items():
         for check, found in outcome.verdict.violations.items():
-            print(f"\nFAILED in {plan.scenario}: {check} ({len(found):,}); the history is in {outcome.kept}")
+            print(f"\nFAILED in {scenario}: {check} ({len(found):,}); the history is in {outcome.kept}")
             print(*(f"  {example}" for example in found[:EXAMPLES]), sep="\n")
     return int(any(outcome.verdict.violations for outcome in done))
 

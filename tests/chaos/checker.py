@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -9,30 +10,44 @@ from operator import attrgetter
 from .history import BROKEN, CACHE_READ, CACHE_WRITE, LAPSED
 from .workload import KEPT, STYLES
 
+_HOLDERS_KEY = re.compile(r"lock:(?:~rl\{\d+\}sharers:)?([^~]+)")
+STALE_FOR = 3.0  # the longest that a client which is cut off may serve an invalidated value
+
 
 @dataclass
 class Excuses:
-    """The acknowledged writes that the schedule really destroyed. A failover is never among them."""
+    """What the schedule did. Only a forced release excuses an overlap."""
 
     forced: dict = field(default_factory=dict)  # (name, fence): when the force-release was sent
-    wipes: list = field(default_factory=list)  # (when the kill was sent, the server's last possible fence)
+    evicted: dict = field(default_factory=dict)  # name: the (earliest, latest) moment of each eviction
+    partitions: list = field(default_factory=list)  # (began, healed)
 
     def was_forced(self, lease, by):
         return self.forced.get((lease.name, lease.fence), by + 1) <= by
 
-    def was_wiped(self, lease, by):
-        return any(when <= by and lease.fence <= fence for when, fence in self.wipes)
-
     def was_hidden(self, lease, newer):
         """Whether Redis could not know of `lease` when it granted `newer`."""
-        wiped_between = any(lease.fence <= fence < newer.fence for _, fence in self.wipes)
-        return wiped_between or (lease.fence < newer.fence and self.was_forced(lease, newer.start))
+        return lease.fence < newer.fence and self.was_forced(lease, newer.start)
+
+    def note_eviction(self, key, earliest, latest):
+        if holders := _HOLDERS_KEY.fullmatch(key):
+            self.evicted.setdefault(holders[1], []).append((earliest, latest))
+
+    def was_evicted(self, lease):
+        spans = self.evicted.get(lease.name, ())
+        return any(earliest <= lease.noted and lease.asked <= latest for earliest, latest in spans)
+
+    def was_partitioned(self, use):
+        return any(
+            began <= use.start and use.asked <= healed + STALE_FOR for began, healed in self.partitions
+        )
 
 
 @dataclass
 class Verdict:
     violations: defaultdict = field(default_factory=lambda: defaultdict(list))  # examples, by check
     excused: Counter = field(default_factory=Counter)
+    foreseen: Counter = field(default_factory=Counter)  # harm that the library is documented to allow
 
     def fail(self, check, example):
         self.violations[check].append(example)
@@ -47,7 +62,7 @@ def check_history(verdict, leases, cache_uses, excuses):
         if lease.state == LAPSED and lease.name.startswith(KEPT):
             verdict.fail("lease not kept", lease)
     for of_row in _by_name(cache_uses):
-        _check_freshness(verdict, of_row)
+        _check_freshness(verdict, of_row, excuses)
 
 
 def _by_name(entries):
@@ -117,17 +132,23 @@ def _check_promises(verdict, leases, excuses):
         if lease.state == BROKEN:
             broken[lease.actor, lease.asked].append(lease)  # all the names of one lock_all
     for parts in broken.values():
-        if any(excuses.was_forced(part, part.noted) or excuses.was_wiped(part, part.noted) for part in parts):
+        if any(excuses.was_forced(part, part.noted) for part in parts):
             verdict.excused["early losses"] += 1
+        elif any(map(excuses.was_evicted, parts)):
+            verdict.foreseen["early losses of an evicted key"] += 1
         else:
             verdict.fail("lease lost early", parts)
 
 
-def _check_freshness(verdict, uses):
+def _check_freshness(verdict, uses, excuses):
     writes = _Highest([use for use in uses if use.style == CACHE_WRITE])
     for use in uses:
         if use.style == CACHE_READ and (write := writes.before(use.asked)) and use.fence < write.fence:
-            verdict.fail("stale read", [write, use])
+            older = writes.before(use.asked - STALE_FOR)
+            if excuses.was_partitioned(use) and not (older and use.fence < older.fence):
+                verdict.foreseen[f"reads stale by under {STALE_FOR:g} s in a partition"] += 1
+            else:
+                verdict.fail("stale read", [write, use])
 
 
 def check_counters(verdict, counters):

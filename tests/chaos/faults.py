@@ -11,18 +11,31 @@ import time
 
 from redislock import Client, LockUnavailable
 from redislock.locks import scripts
-from redislock.transport.replicas import FAILOVER_PAUSE
+from redislock.transport.trust.inquiries import FAILOVER_PAUSE
 
 from ..support.deployments import connect
 from ..support.proxy import Gateway
 from .fleet import PROXIED, actors_of
 from .history import HOLDING, WAITING
 from .interrupted import MARK
-from .workload import LASTING, SLOW, TTL, names_of
+from .workload import KEPT, LASTING, SLOW, TTL, names_of
 
 KEPT_TTL = 4.0
 SLOW_LINK_TTL = 9.0  # leaves a renewal time to fail, connect and be sent again
 STALL = 0.5
+COUNTS = ("failovers", "partitions", "restarts", "evictions")  # a run can be given a minimum of each
+
+
+def counts_as(count):
+    def mark(fault):
+        fault.count = count
+        return fault
+
+    return mark
+
+
+def count_of(fault):
+    return getattr(fault, "count", None)
 
 
 @contextlib.contextmanager
@@ -42,10 +55,9 @@ def a_while(random):
 
 
 @contextlib.contextmanager
-def keeping(run, workers, ttl):
-    """Each holds a lease throughout, and the checker allows none of them to be lost."""
-    run.order(workers, "keep", ttl)
-    yield
+def keeping(run, workers, ttl, prefix=KEPT):
+    """Each holds a lease throughout. Yields their names. The checker allows no `KEPT` one to be lost."""
+    yield run.order(workers, "keep", ttl, prefix)
     run.order(workers, "let_go")
 
 
@@ -281,16 +293,6 @@ def stop_server(run, random):
         time.sleep(a_while(random))
 
 
-def restart_empty(run, random):
-    (server,) = run.scenario.primaries()
-    run.check_call_logs()  # they are about to be lost
-    sent = time.monotonic()
-    server.kill()
-    run.excuses.wipes.append((sent, time.time_ns() // 1000))
-    time.sleep(random.choice([0, 0.2]))
-    server.start()
-
-
 def stop_replica(run, random):
     with frozen(*run.scenario.deployment.replicas):
         time.sleep(a_while(random))
@@ -327,35 +329,37 @@ def migrate_slot(run, random):
 _CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KEYS[1])"
 
 
-def _shard(run, random):
+def shard(run, random):
     name = random.choice(names_of(LASTING, run.styles))
     return name, *run.scenario.shard_of(name)
 
 
+@counts_as("failovers")
 def failover_by_crash(run, random):
-    """The replica is behind when the primary dies, so every write that it has not acknowledged is lost."""
-    name, primary, replica = _shard(run, random)
-    with frozen(replica):
+    """The replicas are behind when the primary dies, so each write that they have not confirmed is lost."""
+    name, primary, replicas = shard(run, random)
+    with frozen(*replicas):
         connect(primary).eval(_CLOG, 1, f"clog:{name}")
         time.sleep(0.3)
         primary.kill()
-    run.await_promotion(replica)
-    run.scenario.restart_as_replica(primary, replica)
+    run.scenario.restart_as_replica(primary, run.await_promotion(replicas))
 
 
+@counts_as("failovers")
 def failover_by_freeze(run, random):
     """The old primary wakes up believing that it still leads, with requests in its sockets."""
-    _, primary, replica = _shard(run, random)
+    _, primary, replicas = shard(run, random)
     with frozen(primary):
-        run.await_promotion(replica)
+        run.await_promotion(replicas)
     time.sleep(0.5)
 
 
+@counts_as("failovers")
 def failover_by_command(run, random):
     """A new worker finds the new primary while the others are still connected to the old one."""
-    _, _, replica = _shard(run, random)
+    _, _, replicas = shard(run, random)
     force = random.random() < 0.5
-    run.await_promotion(replica, urge=lambda: run.scenario.command_failover(replica, force))
+    run.await_promotion(replicas, urge=lambda: run.scenario.command_failover(replicas[0], force))
     promoted, leaver = time.monotonic(), random.choice(run.fleet.workers)
     newcomer = run.fleet.start(leaver.seat)
     run.await_grants(newcomer.actors, promoted)

@@ -9,10 +9,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from ..compat.versions import PYTHONS, ROOT
+from ..support import network
+
 SEATS = 4  # sync and async, each once directly and once through the proxies
 PROXIED = (2, 3)
 PROGRAM = "from tests.chaos import hooks; hooks.install(); from tests.chaos import worker; worker.main()"
+
+
+def command_for(library):
+    if library != "released":
+        return [sys.executable, "-c", PROGRAM]
+    # Our paths come last: they give it the tests and what those import, but not today's library.
+    return [PYTHONS["old"], "-I", "-c", f"import sys; sys.path += {[str(ROOT), *sys.path]!r}; {PROGRAM}"]
 
 
 def actors_of(label, paces):
@@ -25,7 +34,7 @@ class Worker(subprocess.Popen):
         self.is_proxied, self.is_async = seat in PROXIED, bool(seat % 2)
         self.actors, self._orders_given = actors_of(label, paces), 0
         orders = {**orders, "label": label, "actors": self.actors, "is_async": self.is_async}
-        command = [sys.executable, "-c", PROGRAM, json.dumps(orders)]
+        command = [*command_for(orders["library"]), json.dumps(orders)]
         with (self.folder / f"{label}.errors").open("wb") as errors:
             super().__init__(
                 command, cwd=ROOT, stdin=subprocess.PIPE, stderr=errors, bufsize=0, start_new_session=True
@@ -59,7 +68,8 @@ class Fleet:
 
     def start(self, seat, urls=None):
         label, urls = self.new_label(seat), urls or self.scenario.urls(through_proxies=seat in PROXIED)
-        self.workers.append(Worker(label, seat, self.paces, {**self.orders, "urls": urls}))
+        address = network.client_host(seat).address if self.scenario.is_separable else None
+        self.workers.append(Worker(label, seat, self.paces, dict(self.orders, urls=urls, address=address)))
         return self.workers[-1]
 
     def kill(self, worker):

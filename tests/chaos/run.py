@@ -17,7 +17,7 @@ from redislock.testing import Server
 from ..support.deployments import connect, leftovers
 from . import checker
 from .database import Database
-from .faults import FAILOVERS, OF_REDISLOCK
+from .faults import OF_REDISLOCK, count_of
 from .fleet import Fleet
 from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
@@ -41,14 +41,14 @@ class Plan:
     duration: float = 0.0
     grants: int = 0
     faults: int = 0
-    failovers: int = 0
+    counts: Counter = field(default_factory=Counter)  # failovers, partitions, restarts and evictions
     time_limit: float = 1800.0
     keep_in: Path | None = None  # where the history goes; by default among the temporary files
 
     @property
     def deck(self):
         deck = [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
-        return [each for each in deck if self.library == "redislock" or each not in OF_REDISLOCK]
+        return [each for each in deck if self.library != "redis-py" or each not in OF_REDISLOCK]
 
     def schedule(self):
         """Each fault with its own source of chance, so that no timing can change the next one."""
@@ -63,26 +63,24 @@ class Outcome:
     verdict: checker.Verdict = field(default_factory=checker.Verdict)
     faults: Counter = field(default_factory=Counter)
     grants: Counter = field(default_factory=Counter)  # by style
+    counts: Counter = field(default_factory=Counter)
     figures: Counter = field(default_factory=Counter)
     seconds: float = 0.0
     slowest_recovery: float = 0.0
     kept: Path | None = None  # the history of a run that failed
-
-    @property
-    def failovers(self):
-        return sum(self.faults[fault.__name__] for fault in FAILOVERS)
 
 
 class Stuck(Exception):
     pass
 
 
-def run(plan, say=lambda _line: None):
+def run(plan, say=lambda _line: None, tally=lambda grants: grants):
+    """`tally` is told the grants so far, and returns the number that counts towards the minimum."""
     folder, began = Path(tempfile.mkdtemp(prefix="redislock-chaos-", dir=plan.keep_in)), time.monotonic()
     with contextlib.ExitStack() as stack:
         scenario = stack.enter_context(SCENARIOS[plan.scenario]())
         server = stack.enter_context(Server("--appendonly", "no"))
-        current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say)))
+        current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say, tally)))
         outcome = current.perform()
     outcome.seconds = time.monotonic() - began
     if outcome.verdict.violations:
@@ -93,8 +91,8 @@ def run(plan, say=lambda _line: None):
 
 
 class Run:
-    def __init__(self, plan, scenario, database_url, folder, say):
-        self.plan, self.scenario, self.say = plan, scenario, say
+    def __init__(self, plan, scenario, database_url, folder, say, tally):
+        self.plan, self.scenario, self.say, self.tally = plan, scenario, say, tally
         self.paces, self.styles = scenario.paces, scenario.styles
         if plan.library == "redis-py":
             self.paces, self.styles = (BUSY, SLOW), ("exclusive", "fenced")
@@ -105,6 +103,7 @@ class Run:
         self.outcome, self.excuses = Outcome(), checker.Excuses()
         self.verdict = self.outcome.verdict
         orders = {key: getattr(plan, key) for key in ("seed", "library", "replicas", "think")}
+        orders["ttl"] = max(pace.ttl for pace in self.paces)  # an eviction stops grants for this long
         self.fleet = Fleet(
             scenario, self.paces, dict(orders, folder=str(folder), database=database_url, styles=self.styles)
         )
@@ -131,18 +130,23 @@ class Run:
         self._recover()
         for fault, random in plan.schedule():
             elapsed = time.monotonic() - began
-            if (
-                outcome.faults.total() >= max(plan.faults, len(plan.deck))
-                and outcome.failovers >= plan.failovers
-                and len(self.history.leases) >= plan.grants
-                and elapsed >= plan.duration
-            ):
-                return
+            grants, lacking = self.tally(len(self.history.leases)), plan.counts - outcome.counts
+            if outcome.faults.total() >= len(plan.deck):
+                if lacking and count_of(fault) not in lacking:
+                    continue
+                if (
+                    not lacking
+                    and outcome.faults.total() >= plan.faults
+                    and grants >= plan.grants
+                    and elapsed >= plan.duration
+                ):
+                    return
             if elapsed > plan.time_limit:
                 raise Stuck("the minimum counts were not reached within the time limit")
             self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
             fault(self, random)
             outcome.faults[fault.__name__] += 1
+            outcome.counts.update(filter(None, [count_of(fault)]))
             outcome.slowest_recovery = max(outcome.slowest_recovery, self._recover())
             time.sleep(random.uniform(0, 0.2))
 
@@ -168,6 +172,7 @@ class Run:
     def leftovers(self):
         """Keys other than the workload's own data."""
         keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
+        keys = [key for key in keys if not key.endswith(("}server", "}run"))]  # records of a restart
         return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
 
     def _judge(self):
@@ -219,19 +224,20 @@ class Run:
 
         self.expect(lambda: not starved(), lambda: f"a grant for {starved()} after {since:.3f}")
 
-    def await_promotion(self, replica, urge=lambda: None):
+    def await_promotion(self, replicas, urge=lambda: None):
+        """Returns the one that was promoted."""
         urged = 0.0
 
         def promoted():
             nonlocal urged
-            if self.scenario.has_promoted(replica):
-                return True
+            if heir := next(filter(self.scenario.has_promoted, replicas), None):
+                return heir
             if time.monotonic() > urged + URGE_EVERY:
                 urge()
                 urged = time.monotonic()
             return False
 
-        self.expect(promoted, "a failover", within=2 * PATIENCE)
+        return self.expect(promoted, "a failover", within=2 * PATIENCE)
 
     def check_call_logs(self):
         for server in self.scenario.primaries():

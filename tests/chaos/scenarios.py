@@ -4,12 +4,12 @@ import collections
 import contextlib
 import time
 
-from redislock.transport.replicas import LOOK_EVERY
+from redislock.transport.trust.judge import LOOK_EVERY
 
-from ..support import deployments
+from ..support import deployments, network
 from ..support.deployments import await_replicas, connect, wait_for
 from ..support.proxy import Proxy
-from . import faults
+from . import faults, server_faults
 from .workload import BUSY, CACHED, LASTING, SLOW, STYLES
 
 COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER, *faults.OF_REDISLOCK)
@@ -18,6 +18,8 @@ COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER, *faults.OF_REDISLOCK)
 class Scenario(contextlib.ExitStack):
     paces = (BUSY, SLOW, CACHED)
     styles = tuple(STYLES)
+    is_separable = False  # by a partition, which needs a network namespace
+    is_slow = False  # so it goes through its faults only once
 
     def __enter__(self):
         self.deployment = self.enter_context(self.deploy())
@@ -37,6 +39,16 @@ class Scenario(contextlib.ExitStack):
     def primaries(self):
         return [self.deployment.primary]
 
+    def primary_of(self, _name):
+        return self.primaries()[0]
+
+    def shard_of(self, name):
+        primary, servers = self.primary_of(name), self.deployment.servers
+        return primary, [each for each in servers if replication(each).get("master_port") == primary.port]
+
+    def restart_as_replica(self, server, _primary):
+        server.start()  # its arguments say whom to follow, or the rest of its cluster does
+
     def settle(self):
         """Waits until the servers are fit for the next fault."""
 
@@ -48,7 +60,8 @@ class Lone(Scenario):
         faults.delay_call,
         faults.force_release,
         faults.stop_server,
-        faults.restart_empty,
+        *server_faults.RESTARTS,
+        *server_faults.EVICTIONS,
     )
 
     def deploy(self):
@@ -56,7 +69,15 @@ class Lone(Scenario):
 
 
 class Replicated(Scenario):
-    deck = (*COMMON, *faults.OF_LINKS, faults.force_release, faults.stop_replica, faults.restart_replica)
+    deck = (
+        *COMMON,
+        *faults.OF_LINKS,
+        faults.force_release,
+        faults.stop_replica,
+        faults.restart_replica,
+        server_faults.load_replica,
+        *server_faults.EVICTIONS,
+    )
 
     def deploy(self):
         return deployments.Replicated(1)
@@ -84,20 +105,14 @@ def replication(server):
 
 
 class FailsOver(Scenario):
-    """Every primary has one replica."""
-
     paces = (*Scenario.paces, LASTING)
+    replicas = 1  # of each primary
     _settled_on = None
-
-    def shard_of(self, name):
-        primary = self.primary_of(name)
-        servers = self.deployment.servers
-        return primary, next(each for each in servers if replication(each).get("master_port") == primary.port)
 
     def settle(self):
         wait_for(self.agrees, within=60)
         for primary in self.primaries():
-            await_replicas(primary, 1)
+            await_replicas(primary, self.replicas)
         if self._settled_on != self.primaries():
             # Until a client has looked again, it takes a new primary for one that has no replica.
             time.sleep(LOOK_EVERY)
@@ -113,9 +128,6 @@ class Sentinel(FailsOver):
     def primaries(self):
         return [self.deployment.leader()]
 
-    def primary_of(self, _name):
-        return self.deployment.leader()
-
     def has_promoted(self, replica):
         return all(view["port"] == replica.port for view in self._views())
 
@@ -124,7 +136,12 @@ class Sentinel(FailsOver):
             connect(self.deployment.sentinels[0]).execute_command("SENTINEL", "FAILOVER", "main")
 
     def restart_as_replica(self, server, primary):
-        server.arguments = [*map(str, deployments.QUICK_SYNC), "--replicaof", "127.0.0.1", str(primary.port)]
+        server.arguments = [
+            *server.arguments,
+            "--replicaof",
+            "127.0.0.1",
+            str(primary.port),
+        ]  # the last counts
         server.start()
 
     def _views(self):
@@ -134,14 +151,14 @@ class Sentinel(FailsOver):
         leader = self.deployment.leader()
         if any(view["port"] != leader.port or view["flags"] != "master" for view in self._views()):
             return False
-        (follower,) = (server for server in self.deployment.servers if server is not leader)
-        if replication(follower)["role"] == "master":
-            # What Sentinel does to a deposed primary, only some 10 s sooner.
-            connect(follower).replicaof("127.0.0.1", leader.port)
-            connect(follower).client_kill_filter(_type="normal")
-            connect(follower).client_kill_filter(_type="pubsub")
+        for follower in (server for server in self.deployment.servers if server is not leader):
+            if replication(follower).get("master_port") != leader.port:
+                # What Sentinel does to a deposed primary and its replicas, only some 10 s sooner.
+                connect(follower).replicaof("127.0.0.1", leader.port)
+                connect(follower).client_kill_filter(_type="normal")
+                connect(follower).client_kill_filter(_type="pubsub")
         seen = [connect(sentinel).sentinel_slaves("main") for sentinel in self.deployment.sentinels]
-        return all([replica["flags"] for replica in replicas] == ["slave"] for replicas in seen)
+        return all([each["flags"] for each in replicas] == ["slave"] * self.replicas for replicas in seen)
 
 
 class Cluster(FailsOver):
@@ -162,15 +179,71 @@ class Cluster(FailsOver):
     def command_failover(self, replica, force):
         connect(replica).execute_command("CLUSTER", "FAILOVER", *["FORCE"] * force)
 
-    def restart_as_replica(self, server, _primary):
-        server.start()  # the others tell it that it has been replaced
-
     def agrees(self):
         nodes = [connect(server).execute_command for server in self.deployment.servers]
         views = [node("CLUSTER", "NODES") for node in nodes]
         maps = {tuple(sorted((*row[:2], row[2][1]) for row in node("CLUSTER", "SLOTS"))) for node in nodes}
-        return len(maps) == 1 and all(view.count(b"slave") == 3 and b"fail" not in view for view in views)
+        healthy = all(view.count(b"slave") == 3 * self.replicas and b"fail" not in view for view in views)
+        return len(maps) == 1 and healthy
 
 
-# The quickest comes last, because the last one runs until there have been enough grants.
-SCENARIOS = {kind.__name__.lower(): kind for kind in (Quorum, Sentinel, Cluster, Replicated, Lone)}
+OF_TWO_REPLICAS = (
+    *server_faults.PARTITIONS,
+    *server_faults.OF_ONE_REPLICA,
+    *faults.FAILOVERS,
+    *faults.OF_WORKERS,
+    *faults.OF_ANY_SERVER,
+    faults.force_release,
+    server_faults.evict_volatile_lru,
+)
+
+
+class SentinelOfTwo(Sentinel):
+    deck, replicas, is_separable, failover_takes = OF_TWO_REPLICAS, 2, True, 2.5
+
+    def deploy(self):
+        return network.Sentinel(replicas=2)
+
+
+class ClusterOfTwo(Cluster):
+    deck, replicas, is_separable, failover_takes = OF_TWO_REPLICAS, 2, True, 3.5
+
+    def deploy(self):
+        return network.Cluster(replicas=2)
+
+
+class UntunedCluster(network.Cluster):
+    tuning = ()
+
+    def _start_node(self, _node_timeout_ms):
+        # Each shard keeps its own replicas, so that a partition always finds two.
+        self.start_with_bus("--cluster-enabled", "yes", "--cluster-migration-barrier", 99)
+
+
+class Defaults(ClusterOfTwo):
+    """A primary that is cut off goes on taking writes for 15 s."""
+
+    deck = (
+        server_faults.partition_with_workers,
+        server_faults.partition_of_servers,
+        server_faults.freeze_replica,
+        server_faults.load_replica,
+        faults.failover_by_crash,
+    )
+    is_slow = True
+
+    def deploy(self):
+        return UntunedCluster(replicas=2)
+
+
+# The longest come first. The quickest comes last, because the last runs until there have been enough grants.
+SCENARIOS = {
+    "cluster-2": ClusterOfTwo,
+    "sentinel-2": SentinelOfTwo,
+    "defaults": Defaults,
+    "sentinel": Sentinel,
+    "cluster": Cluster,
+    "quorum": Quorum,
+    "replicated": Replicated,
+    "lone": Lone,
+}

@@ -21,8 +21,11 @@ import traceback
 import warnings
 from pathlib import Path
 
-from redislock import LockLost
+import redislock
+from redislock import LockLost, LockUnavailable
 
+from ..compat.versions import version_of
+from ..support import network
 from ..support.world import World, drive, real
 from . import hooks
 from .cached import CacheActor, make_cache
@@ -30,7 +33,7 @@ from .database import Database
 from .history import Writer
 from .interrupted import Interrupted
 from .redis_py import RedisPyClient
-from .workload import CACHED, KEPT, LOOK_EVERY, PACES, Actor, Witness
+from .workload import CACHED, LOOK_EVERY, PACES, Actor, Witness
 
 
 def make_client(world, orders):
@@ -38,7 +41,7 @@ def make_client(world, orders):
         return RedisPyClient(world, orders["urls"][0])
     if len(orders["urls"]) > 1:
         return world.quorum(orders["urls"])
-    return world.client(orders["urls"][0], replicas=orders["replicas"])
+    return world.client(orders["urls"][0], replicas=orders["replicas"], ttl=orders["ttl"])
 
 
 class Process:
@@ -46,7 +49,7 @@ class Process:
         self.orders, self.label, self.folder = orders, orders["label"], Path(orders["folder"])
         self.world = World(orders["is_async"], None)
         self.client = make_client(self.world, orders)
-        self.fenced = orders["library"] == "redislock" and len(orders["urls"]) == 1
+        self.fenced = orders["library"] != "redis-py" and len(orders["urls"]) == 1
         self.cache = (
             make_cache(self.world, self.client) if CACHED.label in orders["actors"].values() else None
         )
@@ -109,11 +112,17 @@ class Process:
         if stats["held"] or stats["waiting"]:
             print(f"an idle client still has holds: {stats}", file=sys.stderr)
 
-    async def keep(self, ttl):
-        """Holds a name of its own until `let_go`."""
-        self.kept = await self.client.lock(f"{KEPT}{self.label}", ttl=ttl).acquire()
+    async def keep(self, ttl, prefix):
+        """Holds a name of its own until `let_go`, and returns that name."""
+        name, self.kept = f"{prefix}{self.label}", None
+        while not self.kept:
+            try:
+                self.kept = await self.client.lock(name, ttl=ttl).acquire()
+            except LockUnavailable:  # after an eviction, a longer ttl is refused for longer
+                await self.world.sleep(LOOK_EVERY)
         self.keeping = True
         self.keeper = self.world.spawn(self._watch(self._witness(f"{self.label}-keeper", self.kept)))
+        return name
 
     async def _watch(self, witness):
         while witness.look() and self.keeping:
@@ -123,6 +132,18 @@ class Process:
             await self.kept.release()
         except LockLost:
             witness.after_loss()
+
+    async def covet(self, names, ttl):
+        """Asks once for each name that another worker keeps. If it gets one, the history shows that."""
+        await self.world.gather(self._try(name, ttl) for name in names if name != self.kept.name)
+
+    async def _try(self, name, ttl):
+        with contextlib.suppress(LockLost, LockUnavailable):
+            if lease := await self.client.lock(name, ttl=ttl).try_acquire():
+                witness = self._witness(f"{self.label}-rival-of-{name}", lease)
+                witness.look()
+                witness.before_release()
+                await lease.release()
 
     async def let_go(self):
         self.keeping = False
@@ -179,6 +200,11 @@ def main():
     logging.basicConfig(level=logging.ERROR)
     faulthandler.enable()
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
-    process = Process(json.loads(sys.argv[1]))
+    orders = json.loads(sys.argv[1])
+    if orders["library"] == "released":
+        assert version_of(redislock.__file__) == "old", f"it imported {redislock.__file__}"
+    if orders["address"]:
+        network.connect_from(orders["address"])
+    process = Process(orders)
     threading.Thread(target=read_input, args=(process.inbox,), daemon=True).start()
     process.run(process.serve())

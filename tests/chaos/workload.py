@@ -13,6 +13,7 @@ TTL = 1.0
 PERMITS = 2
 LOOK_EVERY = 0.02
 KEPT = "kept-"  # begins the name of a lease that is held through a fault, and must not be lost in it
+RISKED = "risked-"  # the same, for a fault that may take it away
 # For each style: how often it is chosen, the names that it uses, and how many may hold one at once.
 STYLES = {
     "exclusive": (6, "mutex", 1),

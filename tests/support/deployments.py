@@ -57,6 +57,8 @@ def _online(connection):
 
 
 class Deployment(contextlib.ExitStack):
+    tuning = QUICK_SYNC
+
     def __init__(self, *args, **options):
         super().__init__()
         self.servers = []
@@ -66,8 +68,11 @@ class Deployment(contextlib.ExitStack):
             self.close()
             raise
 
+    def launch(self, *arguments):
+        return self.enter_context(Server(*arguments))
+
     def start(self, *arguments):
-        self.servers.append(self.enter_context(Server(*arguments, *QUICK_SYNC)))
+        self.servers.append(self.launch(*arguments, *self.tuning))
         return self.servers[-1]
 
 
@@ -82,7 +87,7 @@ class Replicated(Deployment):
 class Sentinel(Replicated):
     def build(self, replicas=1, sentinels=3, down_after_ms=1000):
         super().build(replicas)
-        self.sentinels = [self.enter_context(Server("--sentinel")) for _ in range(sentinels)]
+        self.sentinels = [self.launch("--sentinel") for _ in range(sentinels)]
         for sentinel in self.sentinels:
             command = connect(sentinel).execute_command
             command("SENTINEL", "MONITOR", "main", "127.0.0.1", self.primary.port, sentinels // 2 + 1)
@@ -132,14 +137,17 @@ class Cluster(Deployment):
             )
 
     def _start_node(self, node_timeout_ms):
+        return self.start_with_bus(
+            *("--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout_ms),
+            *("--cluster-require-full-coverage", "no", "--cluster-replica-validity-factor", 0),
+            *("--cluster-migration-barrier", 99),
+        )
+
+    def start_with_bus(self, *arguments):
         # The bus listens 10,000 above the client port, and Redis 6.2 cannot be told otherwise.
         for _ in range(20):
             with contextlib.suppress(ChildProcessError):
-                return self.start(
-                    *("--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout_ms),
-                    *("--cluster-require-full-coverage", "no", "--cluster-replica-validity-factor", 0),
-                    *("--cluster-migration-barrier", 99),
-                )
+                return self.start(*arguments)
         raise ChildProcessError("no port with a free bus port")
 
     @staticmethod
