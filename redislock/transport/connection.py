@@ -8,13 +8,14 @@ from typing import Protocol
 from ..runtime import now
 from .endpoints import Wire
 from .exchange import Exchange
-from .failures import DOWN, HUNG_UP, SILENT, Failure
-from .replicas import FAILING_OVER, LONGEST_WAIT, Check, Replicas
+from .failures import BARRED, DOWN, HUNG_UP, SILENT, Failure
 from .resp import PING, Reply
-from .timing import OVERTIME, SLOWEST_UPLOAD, Timing
+from .timing import LONGEST_PARDON, OVERTIME, SLOWEST_UPLOAD, Timing
+from .trust import Check, Trust
 
 LARGEST_BATCH = 1000
 FRESH = 0.2  # a connection that has been silent for longer may have been dropped on the way
+_BARRED = Failure(BARRED, "it has just started, and holders have a grace in which to write their leases back")
 
 # Only a USABLE connection takes work. A SUSPECT one is usable again if it speaks, or if no other can be had.
 OPENING, USABLE, SUSPECT, REPLACED, CLOSED = range(5)
@@ -25,19 +26,20 @@ class Owner(Protocol):
 
     queue: deque[Exchange]
     timing: Timing
-    replicas: Replicas
+    trust: Trust
+    greets: bool
     waits: bool
 
     def opened(self, connection: "Connection") -> None: ...
     def spoke(self, connection: "Connection") -> None: ...
     def lost(self, connection: "Connection", failure: Failure) -> None: ...
     def logged_out(self) -> None: ...
+    def check_soon(self) -> None: ...
 
 
 class Connection:
-    wire: Wire
-
     def __init__(self, pool: Owner) -> None:
+        self.wire: Wire | None = None
         self._pool, self.state = pool, OPENING
         self.queue: Sequence[Exchange] = ()  # the pool's, while this is usable
         self.in_flight: deque[Exchange] = deque()
@@ -51,19 +53,44 @@ class Connection:
     def become(self, state: int) -> None:
         self.state, self.queue = state, self._pool.queue if state == USABLE else ()
 
+    def flush(self) -> None:
+        if self.wire:
+            self.wire.flush()
+
     def connected(self) -> None:
         self.heard_at = now()
-        self._pool.opened(self)
+        if not self._pool.greets:
+            return self._pool.opened(self)
+        self.queue = [Exchange(Trust.GREETING, reply_timeout=self._pool.timing.step / OVERTIME)]
+        self._pool.check_soon()
+        return self.flush()
+
+    def _greeted(self, report: Reply) -> None:
+        self.in_flight.clear()
+        if failure := self._pool.trust.greeted(report):
+            is_full = failure.code == "ERR"  # of clients
+            self.failed(failure._replace(code=DOWN if is_full else failure.code, may_have_run=False))
+        else:
+            self._pool.opened(self)
 
     def take(self) -> tuple[bytes, int]:
         pool, in_flight = self._pool, self.in_flight
         if not self.queue or (pool.waits and in_flight):
             return b"", 0
+        if self.state == OPENING:
+            greeting, self.queue = self.queue[0], ()
+            greeting.sent_at = now()
+            in_flight.append(greeting)
+            return greeting.payload, 1
         queue, moment, owed, payloads = pool.queue, now(), 0, []
         writes: dict[Exchange, Reply] = {}
-        needs_check, waits = moment >= pool.replicas.check_at, False
+        needs_check, is_barred, waits = moment >= pool.trust.check_at, moment < pool.trust.barred_until, False
         while queue and owed < LARGEST_BATCH:
             exchange = queue[0]
+            if is_barred and exchange.kind.grants:
+                exchange.finish(_BARRED)
+                queue.popleft()
+                continue
             if exchange.kind.once and not self._is_alive(moment):
                 if in_flight or self.state != USABLE:
                     break
@@ -77,7 +104,7 @@ class Connection:
             if needs_check and exchange.kind.needs_replicas:
                 self._unjudged[exchange], writes[exchange], waits = writes, None, waits or exchange.waits
         if writes:
-            check = pool.replicas.check(waits)
+            check = pool.trust.check(waits)
             last = Exchange(
                 check.payload, reply_timeout=max(w.reply_timeout for w in writes), count=check.replies
             )
@@ -88,7 +115,7 @@ class Connection:
         return b"".join(payloads), owed
 
     def _is_alive(self, moment: float) -> bool:
-        if not self.in_flight and self.wire.has_hung_up():
+        if not self.in_flight and self.wire and self.wire.has_hung_up():
             self.failed(HUNG_UP)
         return self.state == USABLE and moment < self.heard_at + FRESH
 
@@ -99,6 +126,8 @@ class Connection:
         self.heard_at, in_flight = now(), self.in_flight
         if in_flight:
             self._pool.timing.replied(self.heard_at - in_flight[0].sent_at)
+        if self.state == OPENING and in_flight:
+            return self._greeted(replies[0])
         for reply in replies:
             if not in_flight:  # such as the error with which a server hangs up
                 return self.failed(reply._replace(code=DOWN) if type(reply) is Failure else HUNG_UP)
@@ -128,10 +157,10 @@ class Connection:
         return None if self.state == USABLE else self._pool.spoke(self)
 
     def _judge(self, check: Check, writes: dict[Exchange, Reply], answer: Reply) -> None:
-        objection = self._pool.replicas.judge(check, answer)
+        objection = self._pool.trust.judge(check, answer)
         for write, reply in writes.items():
             kind = write.kind
-            if objection and kind.needs_replicas and not (kind.only_prolongs and objection is FAILING_OVER):
+            if objection and kind.needs_replicas:
                 replies = reply if write.count else [reply]
                 replies = [objection.after_sending() if kind.needs_replicas(r) else r for r in replies]
                 reply = replies if write.count else replies[0]
@@ -150,9 +179,10 @@ class Connection:
         """Fails what has waited too long. Says whether a reply is late, and when to look again."""
         if not self.in_flight:
             return False, math.inf
-        self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
+        if held_up and moment < self.in_flight[0].sent_at + LONGEST_PARDON:
+            self.heard_at = min(max(self.heard_at, self.in_flight[0].sent_at) + held_up, moment)
         extra = sum(len(each.payload) for each in self.in_flight) / SLOWEST_UPLOAD
-        extra += LONGEST_WAIT if any(check.waits for check, _ in self._checks.values()) else 0
+        extra += max((check.blocks_for for check, _ in self._checks.values()), default=0)
         is_late, next_at = False, math.inf
         for exchange in self.awaited():
             since, limit = (
@@ -172,7 +202,8 @@ class Connection:
 
     def close(self, failure: Failure) -> None:
         self.become(CLOSED)
-        self.wire.close()
+        if self.wire:
+            self.wire.close()
         for exchange in self.awaited():
             exchange.finish(failure.after_sending())
         self.in_flight.clear()
