@@ -5,6 +5,7 @@ import itertools
 import shutil
 import tempfile
 import time
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,6 +83,8 @@ def run(plan, say=lambda _line: None, tally=lambda grants: grants):
         server = stack.enter_context(Server("--appendonly", "no"))
         current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say, tally)))
         outcome = current.perform()
+        for each in scenario.deployment.servers:
+            shutil.copy(each.directory / "server.log", folder / f"{each.port}.log")
     outcome.seconds = time.monotonic() - began
     if outcome.verdict.violations:
         outcome.kept = folder
@@ -119,6 +122,8 @@ class Run:
             self._wind_down()
         except Stuck as stuck:
             self.verdict.fail("no progress", str(stuck))
+        except Exception:  # the history so far is still worth judging, and so are the other scenarios
+            self.verdict.fail("error in the schedule", traceback.format_exc())
         for complaint in self.fleet.complaints():
             self.verdict.fail("error in a worker", complaint)
         self.fleet.close()
