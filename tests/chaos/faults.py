@@ -275,7 +275,7 @@ def reach_maxclients(run, _random):
 
 def cut_connections(run, random):
     kinds = random.choice([["normal"], ["pubsub"], ["normal", "pubsub"]])
-    for server in run.scenario.primaries():
+    for server in run.primaries:
         for kind in kinds:
             connect(server).client_kill_filter(_type=kind)
 
@@ -284,7 +284,7 @@ def cut_connections(run, random):
 
 
 def flush_scripts(run, _random):
-    for server in run.scenario.primaries():
+    for server in run.primaries:
         connect(server).script_flush()
 
 

@@ -159,6 +159,7 @@ class Run:
         """Returns how long it took until every actor had been served, and every name granted."""
         healed = time.monotonic()
         self.scenario.settle()
+        self.primaries = self.scenario.primaries()  # during a fault, the servers may not be able to say
         actors = [actor for worker in self.fleet.workers for actor in worker.actors]
         self.await_grants([*actors, *self.names], healed)
         return time.monotonic() - healed

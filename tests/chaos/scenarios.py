@@ -110,7 +110,7 @@ class FailsOver(Scenario):
     _settled_on = None
 
     def settle(self):
-        wait_for(self.agrees, within=60)
+        wait_for(self.agrees, within=120)
         for primary in self.primaries():
             await_replicas(primary, self.replicas)
         if self._settled_on != self.primaries():
@@ -179,12 +179,23 @@ class Cluster(FailsOver):
     def command_failover(self, replica, force):
         connect(replica).execute_command("CLUSTER", "FAILOVER", *["FORCE"] * force)
 
+    def _mend_chains(self):
+        """After a partition, Redis can leave a replica following a primary that is now a replica too."""
+        by_port = {server.port: server for server in self.deployment.servers}
+        follows = {server: by_port.get(replication(server).get("master_port")) for server in by_port.values()}
+        for server, leader in follows.items():
+            if leader and follows[leader]:
+                connect(server).execute_command(
+                    "CLUSTER", "REPLICATE", self.deployment.id_of(follows[leader])
+                )
+        return any(leader and follows[leader] for leader in follows.values())
+
     def agrees(self):
         nodes = [connect(server).execute_command for server in self.deployment.servers]
         views = [node("CLUSTER", "NODES") for node in nodes]
         maps = {tuple(sorted((*row[:2], row[2][1]) for row in node("CLUSTER", "SLOTS"))) for node in nodes}
         healthy = all(view.count(b"slave") == 3 * self.replicas and b"fail" not in view for view in views)
-        return len(maps) == 1 and healthy
+        return len(maps) == 1 and healthy and not self._mend_chains()
 
 
 OF_TWO_REPLICAS = (
