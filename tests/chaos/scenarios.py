@@ -6,7 +6,7 @@ import time
 
 from redislock.transport.trust.judge import LOOK_EVERY
 
-from ..support import deployments, network
+from ..support import deployments, separable
 from ..support.deployments import await_replicas, connect, wait_for
 from ..support.proxy import Proxy
 from . import faults, server_faults
@@ -213,17 +213,17 @@ class SentinelOfTwo(Sentinel):
     deck, replicas, is_separable, failover_takes = OF_TWO_REPLICAS, 2, True, 2.5
 
     def deploy(self):
-        return network.Sentinel(replicas=2)
+        return separable.Sentinel(replicas=2)
 
 
 class ClusterOfTwo(Cluster):
     deck, replicas, is_separable, failover_takes = OF_TWO_REPLICAS, 2, True, 3.5
 
     def deploy(self):
-        return network.Cluster(replicas=2)
+        return separable.Cluster(replicas=2)
 
 
-class UntunedCluster(network.Cluster):
+class UntunedCluster(separable.Cluster):
     tuning = ()
 
     def _start_node(self, _node_timeout_ms):

@@ -12,7 +12,7 @@ from redislock import LockError
 from redislock.cache import AsyncCache, Cache
 
 from ..chaos.checker import STALE_FOR
-from ..support import network
+from ..support import network, separable
 from ..support.alone import alone
 from ..support.children import Child
 from ..support.deployments import connect
@@ -21,9 +21,9 @@ from ..support.world import real
 TTL = 4
 NEAR, FAR = network.client_host(0), network.client_host(1)
 DEPLOYMENTS = {
-    "sentinel": lambda: network.Sentinel(replicas=2),
+    "sentinel": lambda: separable.Sentinel(replicas=2),
     # A cut-off node refuses writes by itself after this long, which must leave it time to do harm.
-    "cluster": lambda: network.Cluster(replicas=2, node_timeout_ms=3000),
+    "cluster": lambda: separable.Cluster(replicas=2, node_timeout_ms=3000),
 }
 FAR_SIDE = """
 import json
@@ -108,7 +108,7 @@ async def cut_off(world, deployment):
     with network.losing(network.everything([*near, NEAR], [*far, FAR])):
         cut = time.monotonic()
         reachable = next(server for server in deployment.servers if server not in (primary, replica))
-        far_url = reachable.url if isinstance(deployment, network.Cluster) else url
+        far_url = reachable.url if isinstance(deployment, separable.Cluster) else url
         with Child(world, FAR_SIDE, json.dumps([far_url, FAR.address, held_name])) as other:
             await world.until(lambda: other.poll() is not None, within=45)
             invalidated, taken = map(float, other.line().split())

@@ -13,8 +13,6 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from . import deployments
-
 _UNSHARE = ("unshare", "--net", "--map-root-user")
 _OUTER = "REDISLOCK_TESTS_OUTER_NETWORK"
 _VOID = 9  # a routing table; it leads to a bridge with no ports, which is silent where `blackhole` is not
@@ -27,7 +25,6 @@ rule add pref 100 lookup local
 rule del pref 0
 """
 _PREPARE = "ip -batch - && echo 1 > /proc/sys/net/ipv4/conf/void/route_localnet"
-_BUS_OFFSET = 10_000
 
 
 def _prepare(*wrapper):
@@ -128,39 +125,3 @@ def losing(traffic):
         yield
     finally:
         rules("del")
-
-
-class _Separable:
-    """Gives each server of a deployment its own source address. That needs Redis 7."""
-
-    def __init__(self, *args, **options):
-        self._addresses = {}
-        super().__init__(*args, **options)
-
-    def launch(self, *arguments):
-        address = f"127.0.1.{len(self._addresses) + 1}"
-        # Unless it says otherwise, the others would look for it at that address.
-        if "--sentinel" in arguments:
-            announce = ("announce-ip", "127.0.0.1")
-        else:
-            announce = ("--replica-announce-ip", "127.0.0.1", "--cluster-announce-ip", "127.0.0.1")
-        server = super().launch(
-            *arguments, *announce, "--bind-source-addr", address, "--protected-mode", "no"
-        )
-        self._addresses[server] = address
-        return server
-
-    def sides(self, near):
-        """The hosts of these servers, and those of all the rest."""
-        far = [server for server in self._addresses if server not in near]
-        return [[Host(self._addresses[each], self._ports(each)) for each in side] for side in (near, far)]
-
-
-class Sentinel(_Separable, deployments.Sentinel):
-    def _ports(self, server):
-        return (server.port,)
-
-
-class Cluster(_Separable, deployments.Cluster):
-    def _ports(self, server):
-        return server.port, server.port + _BUS_OFFSET
