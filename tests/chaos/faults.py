@@ -329,6 +329,16 @@ def migrate_slot(run, random):
 _CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KEYS[1])"
 
 
+_LONGEST_LAG = 0.7  # clients wait a little longer than this for a replica, and then leave it behind
+_REJOINS_WITHIN = 2.0
+
+
+def await_catching_up(run):
+    """Until the replicas have every write, and the clients have had time to see that."""
+    run.scenario.settle()
+    time.sleep(_REJOINS_WITHIN)
+
+
 def shard(run, random):
     name = random.choice(names_of(LASTING, run.styles))
     return name, *run.scenario.shard_of(name)
@@ -338,10 +348,21 @@ def shard(run, random):
 def failover_by_crash(run, random):
     """The replicas are behind when the primary dies, so each write that they have not confirmed is lost."""
     name, primary, replicas = shard(run, random)
-    with frozen(*replicas):
-        connect(primary).eval(_CLOG, 1, f"clog:{name}")
-        time.sleep(0.3)
-        primary.kill()
+
+    def crash():
+        began = time.monotonic()
+        with frozen(*replicas):
+            connect(primary).eval(_CLOG, 1, f"clog:{name}")
+            time.sleep(max(0, began + 0.35 - time.monotonic()))
+            os.kill(primary.pid, signal.SIGSTOP)
+            if time.monotonic() < began + _LONGEST_LAG:
+                primary.kill()
+                return True
+            os.kill(primary.pid, signal.SIGCONT)
+        await_catching_up(run)  # a busy machine made us late, so clients may have gone on without them
+        return False
+
+    run.expect(crash, "a crash in good time")
     run.scenario.restart_as_replica(primary, run.await_promotion(replicas))
 
 

@@ -16,6 +16,7 @@ from ..support import network
 from ..support.deployments import connect
 from .faults import (
     a_while,
+    await_catching_up,
     count_of,
     counts_as,
     cut_connections,
@@ -191,7 +192,7 @@ def evict_volatile_ttl(run, random, meanwhile=_nothing):
 def _without_harm(run):
     with keeping(run, run.fleet.workers, LASTING.ttl):
         yield
-        run.scenario.settle()
+        await_catching_up(run)
 
 
 def _await_service(run):
