@@ -74,7 +74,10 @@ def share_out(options, plans):
     for count in COUNTS:
         for plan in (able := sharers([plan for plan in plans if has(plan, count)])):
             plan.counts[count] = math.ceil(getattr(options, f"min_{count}") / len(able))
-    plans[-1].grants = options.min_grants
+    if options.min_grants:
+        plans[-1].grants, plans[-1].think = options.min_grants, 0
+        if options.jobs > 1:  # it makes most of the grants, so it runs beside all the others
+            plans.insert(0, plans.pop())
 
 
 def join_pool(*shared):

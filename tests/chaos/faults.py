@@ -326,7 +326,13 @@ def migrate_slot(run, random):
 # Failovers
 
 # More than the sockets to a stopped replica can buffer, so that what follows never leaves the primary.
-_CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KEYS[1])"
+# Doubling makes it in a few milliseconds, where `string.rep` takes longer than the crash can wait.
+_CLOG = """
+local clog = 'x'
+for _ = 1, 24 do clog = clog .. clog end
+redis.call('SET', KEYS[1], clog)
+redis.call('DEL', KEYS[1])
+"""
 
 
 _LONGEST_LAG = 0.7  # clients wait a little longer than this for a replica, and then leave it behind
@@ -362,7 +368,7 @@ def failover_by_crash(run, random):
         await_catching_up(run)  # a busy machine made us late, so clients may have gone on without them
         return False
 
-    run.expect(crash, "a crash in good time")
+    run.expect(crash, "a crash in good time", within=120)
     run.scenario.restart_as_replica(primary, run.await_promotion(replicas))
 
 

@@ -26,6 +26,7 @@ from .workload import BUSY, CACHED, SLOW, call_log, names_of
 
 PATIENCE = 30.0  # for anything that must happen; far above the longest ttl, for the sake of a busy machine
 URGE_EVERY = 5.0  # Redis Cluster gives up a commanded failover after this long
+CALM = 15.0  # between faults once only grants are lacking, since few are made during a fault
 ENDINGS = {HOLDING: "leases killed", LAPSED: "leases that ran out", BROKEN: "leases lost early"}
 
 
@@ -136,16 +137,13 @@ class Run:
         for fault, random in plan.schedule():
             elapsed = time.monotonic() - began
             grants, lacking = self.tally(len(self.history.leases)), plan.counts - outcome.counts
-            if outcome.faults.total() >= len(plan.deck):
-                if lacking and count_of(fault) not in lacking:
-                    continue
-                if (
-                    not lacking
-                    and outcome.faults.total() >= plan.faults
-                    and grants >= plan.grants
-                    and elapsed >= plan.duration
-                ):
+            if lacking and outcome.faults.total() >= len(plan.deck) and count_of(fault) not in lacking:
+                continue
+            has_enough_faults = not lacking and outcome.faults.total() >= max(plan.faults, len(plan.deck))
+            if has_enough_faults and elapsed >= plan.duration:
+                if grants >= plan.grants:
                     return
+                time.sleep(CALM)
             if elapsed > plan.time_limit:
                 raise Stuck("the minimum counts were not reached within the time limit")
             self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
