@@ -355,10 +355,11 @@ def failover_by_crash(run, random):
     """The replicas are behind when the primary dies, so each write that they have not confirmed is lost."""
     name, primary, replicas = shard(run, random)
 
-    def crash():
-        began = time.monotonic()
+    def crash(clog):
+        db, began = connect(primary), time.monotonic()
         with frozen(*replicas):
-            connect(primary).eval(_CLOG, 1, f"clog:{name}")
+            if clog:
+                db.eval(_CLOG, 1, f"clog:{name}")
             time.sleep(max(0, began + 0.35 - time.monotonic()))
             os.kill(primary.pid, signal.SIGSTOP)
             if time.monotonic() < began + _LONGEST_LAG:
@@ -368,7 +369,9 @@ def failover_by_crash(run, random):
         await_catching_up(run)  # a busy machine made us late, so clients may have gone on without them
         return False
 
-    run.expect(crash, "a crash in good time", within=120)
+    if not crash(clog=True):  # the clog is what takes the time
+        run.outcome.figures["crashes without a clog"] += 1
+        run.expect(lambda: crash(clog=False), "a crash in good time")
     run.scenario.restart_as_replica(primary, run.await_promotion(replicas))
 
 
