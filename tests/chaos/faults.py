@@ -18,11 +18,24 @@ from ..support.proxy import Gateway
 from .fleet import PROXIED, actors_of
 from .history import HOLDING, WAITING
 from .interrupted import MARK
-from .workload import LASTING, SLOW, TTL, names_of
+from .workload import KEPT, LASTING, SLOW, TTL, names_of
 
 KEPT_TTL = 4.0
 SLOW_LINK_TTL = 9.0  # leaves a renewal time to fail, connect and be sent again
 STALL = 0.5
+COUNTS = ("failovers", "partitions", "restarts", "evictions")  # a run can be given a minimum of each
+
+
+def counts_as(count):
+    def mark(fault):
+        fault.count = count
+        return fault
+
+    return mark
+
+
+def count_of(fault):
+    return getattr(fault, "count", None)
 
 
 @contextlib.contextmanager
@@ -42,10 +55,9 @@ def a_while(random):
 
 
 @contextlib.contextmanager
-def keeping(run, workers, ttl):
-    """Each holds a lease throughout, and the checker allows none of them to be lost."""
-    run.order(workers, "keep", ttl)
-    yield
+def keeping(run, workers, ttl, prefix=KEPT):
+    """Each holds a lease throughout. Yields their names. The checker allows no `KEPT` one to be lost."""
+    yield run.order(workers, "keep", ttl, prefix)
     run.order(workers, "let_go")
 
 
@@ -263,7 +275,7 @@ def reach_maxclients(run, _random):
 
 def cut_connections(run, random):
     kinds = random.choice([["normal"], ["pubsub"], ["normal", "pubsub"]])
-    for server in run.scenario.primaries():
+    for server in run.primaries:
         for kind in kinds:
             connect(server).client_kill_filter(_type=kind)
 
@@ -272,23 +284,13 @@ def cut_connections(run, random):
 
 
 def flush_scripts(run, _random):
-    for server in run.scenario.primaries():
+    for server in run.primaries:
         connect(server).script_flush()
 
 
 def stop_server(run, random):
     with frozen(random.choice(run.scenario.primaries())):
         time.sleep(a_while(random))
-
-
-def restart_empty(run, random):
-    (server,) = run.scenario.primaries()
-    run.check_call_logs()  # they are about to be lost
-    sent = time.monotonic()
-    server.kill()
-    run.excuses.wipes.append((sent, time.time_ns() // 1000))
-    time.sleep(random.choice([0, 0.2]))
-    server.start()
 
 
 def stop_replica(run, random):
@@ -324,38 +326,70 @@ def migrate_slot(run, random):
 # Failovers
 
 # More than the sockets to a stopped replica can buffer, so that what follows never leaves the primary.
-_CLOG = "redis.call('SET', KEYS[1], string.rep('x', 2^24)); redis.call('DEL', KEYS[1])"
+# Doubling makes it in a few milliseconds, where `string.rep` takes longer than the crash can wait.
+_CLOG = """
+local clog = 'x'
+for _ = 1, 24 do clog = clog .. clog end
+redis.call('SET', KEYS[1], clog)
+redis.call('DEL', KEYS[1])
+"""
 
 
-def _shard(run, random):
+_LONGEST_LAG = 0.7  # clients wait a little longer than this for a replica, and then leave it behind
+_REJOINS_WITHIN = 2.0
+
+
+def await_catching_up(run):
+    """Until the replicas have every write, and the clients have had time to see that."""
+    run.scenario.settle()
+    time.sleep(_REJOINS_WITHIN)
+
+
+def shard(run, random):
     name = random.choice(names_of(LASTING, run.styles))
     return name, *run.scenario.shard_of(name)
 
 
+@counts_as("failovers")
 def failover_by_crash(run, random):
-    """The replica is behind when the primary dies, so every write that it has not acknowledged is lost."""
-    name, primary, replica = _shard(run, random)
-    with frozen(replica):
-        connect(primary).eval(_CLOG, 1, f"clog:{name}")
-        time.sleep(0.3)
-        primary.kill()
-    run.await_promotion(replica)
-    run.scenario.restart_as_replica(primary, replica)
+    """The replicas are behind when the primary dies, so each write that they have not confirmed is lost."""
+    name, primary, replicas = shard(run, random)
+
+    def crash(clog):
+        db, began = connect(primary), time.monotonic()
+        with frozen(*replicas):
+            if clog:
+                db.eval(_CLOG, 1, f"clog:{name}")
+            time.sleep(max(0, began + 0.35 - time.monotonic()))
+            os.kill(primary.pid, signal.SIGSTOP)
+            if time.monotonic() < began + _LONGEST_LAG:
+                primary.kill()
+                return True
+            os.kill(primary.pid, signal.SIGCONT)
+        await_catching_up(run)  # a busy machine made us late, so clients may have gone on without them
+        return False
+
+    if not crash(clog=True):  # the clog is what takes the time
+        run.outcome.figures["crashes without a clog"] += 1
+        run.expect(lambda: crash(clog=False), "a crash in good time")
+    run.scenario.restart_as_replica(primary, run.await_promotion(replicas))
 
 
+@counts_as("failovers")
 def failover_by_freeze(run, random):
     """The old primary wakes up believing that it still leads, with requests in its sockets."""
-    _, primary, replica = _shard(run, random)
+    _, primary, replicas = shard(run, random)
     with frozen(primary):
-        run.await_promotion(replica)
+        run.await_promotion(replicas)
     time.sleep(0.5)
 
 
+@counts_as("failovers")
 def failover_by_command(run, random):
     """A new worker finds the new primary while the others are still connected to the old one."""
-    _, _, replica = _shard(run, random)
+    _, _, replicas = shard(run, random)
     force = random.random() < 0.5
-    run.await_promotion(replica, urge=lambda: run.scenario.command_failover(replica, force))
+    run.await_promotion(replicas, urge=lambda: run.scenario.command_failover(replicas[0], force))
     promoted, leaver = time.monotonic(), random.choice(run.fleet.workers)
     newcomer = run.fleet.start(leaver.seat)
     run.await_grants(newcomer.actors, promoted)

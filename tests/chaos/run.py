@@ -5,6 +5,7 @@ import itertools
 import shutil
 import tempfile
 import time
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ from redislock.testing import Server
 from ..support.deployments import connect, leftovers
 from . import checker
 from .database import Database
-from .faults import FAILOVERS, OF_REDISLOCK
+from .faults import OF_REDISLOCK, count_of
 from .fleet import Fleet
 from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
@@ -25,6 +26,7 @@ from .workload import BUSY, CACHED, SLOW, call_log, names_of
 
 PATIENCE = 30.0  # for anything that must happen; far above the longest ttl, for the sake of a busy machine
 URGE_EVERY = 5.0  # Redis Cluster gives up a commanded failover after this long
+CALM = 15.0  # between faults once only grants are lacking, since few are made during a fault
 ENDINGS = {HOLDING: "leases killed", LAPSED: "leases that ran out", BROKEN: "leases lost early"}
 
 
@@ -41,14 +43,14 @@ class Plan:
     duration: float = 0.0
     grants: int = 0
     faults: int = 0
-    failovers: int = 0
+    counts: Counter = field(default_factory=Counter)  # failovers, partitions, restarts and evictions
     time_limit: float = 1800.0
     keep_in: Path | None = None  # where the history goes; by default among the temporary files
 
     @property
     def deck(self):
         deck = [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
-        return [each for each in deck if self.library == "redislock" or each not in OF_REDISLOCK]
+        return [each for each in deck if self.library != "redis-py" or each not in OF_REDISLOCK]
 
     def schedule(self):
         """Each fault with its own source of chance, so that no timing can change the next one."""
@@ -63,27 +65,27 @@ class Outcome:
     verdict: checker.Verdict = field(default_factory=checker.Verdict)
     faults: Counter = field(default_factory=Counter)
     grants: Counter = field(default_factory=Counter)  # by style
+    counts: Counter = field(default_factory=Counter)
     figures: Counter = field(default_factory=Counter)
     seconds: float = 0.0
     slowest_recovery: float = 0.0
     kept: Path | None = None  # the history of a run that failed
-
-    @property
-    def failovers(self):
-        return sum(self.faults[fault.__name__] for fault in FAILOVERS)
 
 
 class Stuck(Exception):
     pass
 
 
-def run(plan, say=lambda _line: None):
+def run(plan, say=lambda _line: None, tally=lambda grants: grants):
+    """`tally` is told the grants so far, and returns the number that counts towards the minimum."""
     folder, began = Path(tempfile.mkdtemp(prefix="redislock-chaos-", dir=plan.keep_in)), time.monotonic()
     with contextlib.ExitStack() as stack:
         scenario = stack.enter_context(SCENARIOS[plan.scenario]())
         server = stack.enter_context(Server("--appendonly", "no"))
-        current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say)))
+        current = stack.enter_context(contextlib.closing(Run(plan, scenario, server.url, folder, say, tally)))
         outcome = current.perform()
+        for each in scenario.deployment.servers:
+            shutil.copy(each.directory / "server.log", folder / f"{each.port}.log")
     outcome.seconds = time.monotonic() - began
     if outcome.verdict.violations:
         outcome.kept = folder
@@ -93,8 +95,8 @@ def run(plan, say=lambda _line: None):
 
 
 class Run:
-    def __init__(self, plan, scenario, database_url, folder, say):
-        self.plan, self.scenario, self.say = plan, scenario, say
+    def __init__(self, plan, scenario, database_url, folder, say, tally):
+        self.plan, self.scenario, self.say, self.tally = plan, scenario, say, tally
         self.paces, self.styles = scenario.paces, scenario.styles
         if plan.library == "redis-py":
             self.paces, self.styles = (BUSY, SLOW), ("exclusive", "fenced")
@@ -105,6 +107,7 @@ class Run:
         self.outcome, self.excuses = Outcome(), checker.Excuses()
         self.verdict = self.outcome.verdict
         orders = {key: getattr(plan, key) for key in ("seed", "library", "replicas", "think")}
+        orders["ttl"] = max(pace.ttl for pace in self.paces)  # an eviction stops grants for this long
         self.fleet = Fleet(
             scenario, self.paces, dict(orders, folder=str(folder), database=database_url, styles=self.styles)
         )
@@ -120,6 +123,8 @@ class Run:
             self._wind_down()
         except Stuck as stuck:
             self.verdict.fail("no progress", str(stuck))
+        except Exception:  # the history so far is still worth judging, and so are the other scenarios
+            self.verdict.fail("error in the schedule", traceback.format_exc())
         for complaint in self.fleet.complaints():
             self.verdict.fail("error in a worker", complaint)
         self.fleet.close()
@@ -131,18 +136,20 @@ class Run:
         self._recover()
         for fault, random in plan.schedule():
             elapsed = time.monotonic() - began
-            if (
-                outcome.faults.total() >= max(plan.faults, len(plan.deck))
-                and outcome.failovers >= plan.failovers
-                and len(self.history.leases) >= plan.grants
-                and elapsed >= plan.duration
-            ):
-                return
+            grants, lacking = self.tally(len(self.history.leases)), plan.counts - outcome.counts
+            if lacking and outcome.faults.total() >= len(plan.deck) and count_of(fault) not in lacking:
+                continue
+            has_enough_faults = not lacking and outcome.faults.total() >= max(plan.faults, len(plan.deck))
+            if has_enough_faults and elapsed >= plan.duration:
+                if grants >= plan.grants:
+                    return
+                time.sleep(CALM)
             if elapsed > plan.time_limit:
                 raise Stuck("the minimum counts were not reached within the time limit")
             self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
             fault(self, random)
             outcome.faults[fault.__name__] += 1
+            outcome.counts.update(filter(None, [count_of(fault)]))
             outcome.slowest_recovery = max(outcome.slowest_recovery, self._recover())
             time.sleep(random.uniform(0, 0.2))
 
@@ -150,6 +157,7 @@ class Run:
         """Returns how long it took until every actor had been served, and every name granted."""
         healed = time.monotonic()
         self.scenario.settle()
+        self.primaries = self.scenario.primaries()  # during a fault, the servers may not be able to say
         actors = [actor for worker in self.fleet.workers for actor in worker.actors]
         self.await_grants([*actors, *self.names], healed)
         return time.monotonic() - healed
@@ -168,6 +176,7 @@ class Run:
     def leftovers(self):
         """Keys other than the workload's own data."""
         keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
+        keys = [key for key in keys if not key.endswith(("}server", "}run"))]  # records of a restart
         return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
 
     def _judge(self):
@@ -219,19 +228,20 @@ class Run:
 
         self.expect(lambda: not starved(), lambda: f"a grant for {starved()} after {since:.3f}")
 
-    def await_promotion(self, replica, urge=lambda: None):
+    def await_promotion(self, replicas, urge=lambda: None):
+        """Returns the one that was promoted."""
         urged = 0.0
 
         def promoted():
             nonlocal urged
-            if self.scenario.has_promoted(replica):
-                return True
+            if heir := next(filter(self.scenario.has_promoted, replicas), None):
+                return heir
             if time.monotonic() > urged + URGE_EVERY:
                 urge()
                 urged = time.monotonic()
             return False
 
-        self.expect(promoted, "a failover", within=2 * PATIENCE)
+        return self.expect(promoted, "a failover", within=2 * PATIENCE)
 
     def check_call_logs(self):
         for server in self.scenario.primaries():
