@@ -8,7 +8,7 @@ from redis import ResponseError
 
 from ..errors import LockError, LockLost, LockUnavailable
 from ..runtime import Steps, now
-from ..transport import DEFAULT_GRACE, Failure, Transport, slot_of
+from ..transport import Failure, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
 from .options import SHORTEST_TTL, Duration, covering, seconds, shown
@@ -35,12 +35,12 @@ def _only_claim(lease: LeaseState, method: str) -> Claim:
     return lease.claims[0]
 
 
-def in_grace(session: Session, claim: Claim) -> Steps[bool]:
-    """Whether a restart has just lost its key. Then nobody else has been granted the lock."""
+def grace_of(session: Session, claim: Claim) -> Steps[int]:
+    """If a restart has just lost its key, so that nobody else has been granted: when that grace ends."""
     for transport in session.servers.transports:
-        if (shard := transport.shard(claim.keys.slot)) and type((yield from shard.grace())) is int:
-            return True
-    return False
+        if (shard := transport.shard(claim.keys.slot)) and type(ends := (yield from shard.grace())) is int:
+            return ends
+    return 0
 
 
 def extend(session: Session, lease: LeaseState, ttl: Duration) -> Steps[None]:
@@ -63,7 +63,7 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
     its_keys = (yield from _keys_of(transport, claim, command, what)) if transport.topology.slots else []
     request = protocol.call(claim.keys, claim.owner, command, its_keys)
     reply = yield from transport.request(request, claim.deadline)
-    if not isinstance(reply, Failure) and not reply.held and (yield from in_grace(session, claim)):
+    if not isinstance(reply, Failure) and not reply.held and (yield from grace_of(session, claim)):
         yield from extend(session, lease, SHORTEST_TTL)  # which writes it back; the command has not run
         reply = yield from transport.request(request, claim.deadline)
     if isinstance(reply, Failure):
@@ -110,14 +110,16 @@ def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[s
     transport, claim = session.servers.only("detach()"), _only_claim(lease, "detach")
     if len(claim.leases) > 1:
         raise LockError(f"{lease} has been re-entered; only its last open lease can be detached")
-    if (yield from in_grace(session, claim)):
-        yield from extend(session, lease, DEFAULT_GRACE + life)  # written back, to outlast the grace
     # A claim of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
-    parked = session.new_claim(claim.keys, claim.options, lease.add, b"ticket:")
+    parked = session.new_claim(claim.keys, claim.options, lease.add, protocol.TICKET)
     lease.end()
     session.detaching.add(claim.owner)
     try:
         moved = yield from _transfer(transport, claim.owner, parked, life, claim.deadline)
+        if not moved and (ends := (yield from grace_of(session, claim))) and now() < claim.deadline:
+            restore = protocol.restore(claim.keys, claim.owner, claim.mode, claim.fence, life, ends)
+            yield from transport.request(restore, claim.deadline)
+            moved = yield from _transfer(transport, claim.owner, parked, life, claim.deadline)
     finally:
         session.detaching.discard(claim.owner)
     lease.forget(1)

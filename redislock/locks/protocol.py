@@ -155,6 +155,7 @@ _HAND_OVER = replace(_RELEASE, answer_last=True)
 _TRANSFER = Kind(
     lambda fence, at, _: Granted(fence, at) if fence else None, scripts.TRANSFER, is_positive, grants=True
 )
+_DETACH = replace(_TRANSFER, grants=False)  # its caller holds already, so no grace need hold it up
 _CALL = Kind(_read_outcome, scripts.CALL, bulky=True, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
 _INSPECT = Kind(_read_page, scripts.INSPECT)
@@ -163,6 +164,7 @@ _WORD = template(b"%b")
 _ACQUIRING = evalsha(scripts.ACQUIRE.sha, 6, 4) + b"%b" + _WORD * 4
 _RELEASING = evalsha(scripts.RELEASE.sha, 6, 2) + b"%b" + _WORD * 2
 _EXTENDING = evalsha(scripts.EXTEND.sha, 1, 2) + _WORD * 3
+TICKET = b"ticket:"  # before the token of a hold that waits to be adopted
 POLL = b"POLL "  # the address of a waiter that no push can reach
 
 
@@ -202,7 +204,8 @@ def release(keys: LockKeys, owner: bytes, rest: float, timeout: float, contended
 def transfer(
     keys: LockKeys, owner: bytes, heir: bytes, ttl: float, timeout: float
 ) -> Request[Granted | None]:
-    return run(_TRANSFER, keys, owner, heir, milliseconds(ttl), timeout=timeout)
+    kind = _DETACH if heir.startswith(TICKET) else _TRANSFER
+    return run(kind, keys, owner, heir, milliseconds(ttl), timeout=timeout)
 
 
 def call(keys: LockKeys, owner: bytes, command: list[bytes], its_keys: list[bytes]) -> Request[Outcome]:

@@ -6,7 +6,7 @@ from ..errors import LockLost
 from ..runtime import Steps, log, now
 from ..transport import Failure
 from . import scripts
-from .holding import in_grace
+from .holding import grace_of
 from .protocol import RELEASED, Released
 from .session import Session
 from .state import GONE, Claim, LeaseState
@@ -48,7 +48,7 @@ def _conclude(
         if isinstance(reply, Failure):
             error = session.servers.unavailable(f"release lock {claim.keys.name!r}", reply, scripts.RELEASE)
         # A "not yours" after the deadline proves nothing. Nor does one in a restart's grace.
-        elif reply.was_held is False and now() < claim.deadline and not (yield from in_grace(session, claim)):
+        elif reply.was_held is False and now() < claim.deadline and not (yield from grace_of(session, claim)):
             lease.lose(claim, GONE)
     if error:
         log.warning("%s. The lock will be released when Redis is back, or expire", error)

@@ -17,6 +17,7 @@ from .site import Listener, Site
 from .timing import STEP
 from .topology import Topology
 from .trust import DEFAULT_GRACE
+from .trust.inquiries import FIRST_VOUCH_WITHIN
 
 MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
 FREE_RETRIES = 2
@@ -100,7 +101,8 @@ class Transport:
         self, node: Node, failure: Failure, until: float, connect_by: float
     ) -> Steps[Failure | None]:
         if failure.code == DOUBTED:
-            is_vouched = yield from node.inquiries.await_vouching(connect_by if connect_by > now() else 0)
+            deadline = min(connect_by, max(until, now() + FIRST_VOUCH_WITHIN)) if connect_by > now() else 0
+            is_vouched = yield from node.inquiries.await_vouching(deadline)
             return None if is_vouched else failure
         if node.trust.barred_until == math.inf and (refusal := (yield from node.inquiries.consult_record())):
             return refusal

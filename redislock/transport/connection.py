@@ -67,7 +67,7 @@ class Connection:
 
     def _greeted(self, report: Reply) -> None:
         self.in_flight.clear()
-        if failure := self._pool.trust.greeted(report):
+        if failure := self._pool.trust.greeted(report, self.opened_at):
             is_full = failure.code == "ERR"  # of clients
             self.failed(failure._replace(code=DOWN if is_full else failure.code, may_have_run=False))
         else:

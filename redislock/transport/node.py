@@ -158,7 +158,7 @@ class Node:
 
     def tick(self, lateness: float) -> None:
         self.subscriber.check(lateness)
-        if self.trust.confirms_grants and self in self._topology.primaries():
+        if self.trust.run.id and self in self._topology.primaries():
             self.site.runtime.spawn(self.inquiries.tick(self.site.owner.needs_pushes))
 
     def seek_vouching(self, since: float) -> Steps[int | None]:
@@ -175,7 +175,7 @@ class Node:
     @property
     def unverified(self) -> bool:
         trust = self.trust
-        if not trust.replicas.known:
+        if not trust.may_be_replaced:
             return False
         moment = now()
         return trust.replicas.is_doubted(moment) or (

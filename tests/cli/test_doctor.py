@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ..support.deployments import Replicated, connect, leftovers
+from ..support.deployments import Replicated, Sentinel, connect, leftovers, wait_for
+from ..transport.upsets import evict_a_bystander, slow_to_load
 
 DEPLOYMENT_PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
 
@@ -87,3 +88,42 @@ def test_replicas(doctor):
         os.kill(deployment.replicas[0].pid, signal.SIGSTOP)
         status, problems = doctor("--url", deployment.url)
         assert (status, problems["replicas"]) == (1, "risk")
+
+
+def details(cli, check, *options):
+    return " ".join(
+        each["detail"] for each in cli("doctor", "--json", *options).records if each["check"] == check
+    )
+
+
+def test_evictions_are_counted_and_do_not_hide_the_trial(cli, db):
+    db.config_set("maxmemory-policy", "volatile-ttl")
+    db.config_set("maxmemory", "1gb")
+    evict_a_bystander(db)
+    assert "has evicted 1 key" in details(cli, "eviction")
+    assert "a test lock was taken" in details(cli, "locking")
+
+
+def test_a_restart_and_its_snapshot_are_reported(cli, server, db):
+    assert "snapshot" not in details(cli, "restart")
+    db.set("row", 1), db.save()
+    (server.directory / "dump.rdb").rename(server.directory / "kept.rdb")
+    server.arguments += ["--dbfilename", "kept.rdb"]
+    server.kill(), server.start()
+    assert "has just started" in details(cli, "restart")  # its trial then waits out the grace
+    assert "from its snapshot count as absent" in details(cli, "restart")
+
+
+def test_a_replica_that_is_loading_is_reported(cli):
+    with Replicated(0) as deployment:
+        primary = connect(deployment.primary)
+        deployment.start("--replicaof", "127.0.0.1", deployment.primary.port, *slow_to_load(primary, 20))
+        wait_for(lambda: primary.info()["connected_slaves"])
+        primary.set("written", 1)  # until then, one that has loaded has nothing to acknowledge either
+        assert "1 replica still copying or loading" in details(cli, "replicas", "--url", deployment.url)
+
+
+def test_a_replica_that_is_unaccounted_for_is_reported(cli):
+    with Sentinel(sentinels=1, down_after_ms=30000) as deployment:
+        deployment.replicas[0].kill()
+        assert "1 replica unaccounted for" in details(cli, "replicas", "--url", deployment.url)

@@ -142,4 +142,4 @@ def test_a_full_page_says_where_the_next_starts():
 def test_only_a_reply_that_gives_time_waits_for_the_replicas(asked):
     replies = [1, 0, [b"busy", b"", 0], Failure("NOSCRIPT", "")]
     assert [asked.kind.needs_replicas(reply) for reply in replies] == [True, False, False, False]
-    assert asked.kind.only_prolongs == (asked is EXTEND)
+    assert asked.kind.grants == (asked is not EXTEND)

@@ -99,6 +99,13 @@ async def test_a_ticket_made_during_the_grace_is_adopted(world, server, proxy, o
     assert adopted.fence > lease.fence and await is_stored(other, adopted)
 
 
+async def test_a_ticket_does_not_wait_for_the_grace(world, server, db):
+    lease = await world.client(restart_grace=60).lock("a").acquire()
+    await crash(world, server)
+    await lease.detach()
+    assert b" ticket:" in db.get("lock:a")
+
+
 async def test_a_lost_lease_is_not_written_back(world, server, client, other):
     kept, lost = await client.lock("kept").acquire(), await client.lock("lost").acquire()
     await other.force_release("lost")

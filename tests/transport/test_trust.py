@@ -10,10 +10,12 @@ from redislock import LockTimeout, LockUnavailable
 from redislock.cache import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
 from redislock.cache.protocol import SWEEP
 from redislock.locks.keys import Keyspace
+from redislock.runtime import now
 from redislock.testing import Server
+from redislock.transport.trust import inquiries
 
 from ..support.deployments import Cluster, Sentinel, await_replicas, connect, wait_for
-from ..support.world import real
+from ..support.world import real, session_of
 
 KEEPS_SNAPSHOT = ("--dbfilename", "kept.rdb")
 
@@ -122,7 +124,6 @@ async def test_a_filter_on_a_replaced_primary_turns_no_key_away(world, pair):
     assert await here.might_contain("b")
 
 
-@pytest.mark.xfail(strict=True, reason="a client counts replicas only while it makes requests")
 async def test_an_idle_client_knows_of_a_replica_that_came_back_and_was_promoted(world):
     with Sentinel(replicas=0, sentinels=1, down_after_ms=30000) as deployment:
         idle = await world.listening(deployment.url)
@@ -136,6 +137,34 @@ async def test_an_idle_client_knows_of_a_replica_that_came_back_and_was_promoted
         lease = await world.client(deployment.url).lock("a").acquire()
         assert not await idle.lock("a").try_acquire()
         assert lease.held
+
+
+async def test_an_idle_reader_does_not_stay_on_a_primary_that_a_new_replica_has_replaced(world):
+    with Sentinel(replicas=0, sentinels=1, down_after_ms=30000) as deployment:
+        idle = cache_of(world, world.client(deployment.url))
+        await idle.get_or_load("k", returning(world, "old"), ttl=60)
+        replica = deployment.start("--replicaof", "127.0.0.1", deployment.primary.port)
+        await_replicas(deployment.primary, 1)
+        connect(deployment.sentinels[0]).execute_command("SENTINEL", "RESET", "main")
+        await world.sleep(1.5)
+        deployment.fail_over()
+        wait_for(lambda: deployment.leader() is replica)
+        await cache_of(world, world.client(deployment.url)).invalidate("k")
+        assert await idle.get_or_load("k", returning(world, "new"), ttl=60) == "new"
+
+
+async def test_a_greeting_from_before_a_restart_does_not_end_the_grace(world, server, db):
+    client = await world.listening(restart_grace=60)
+    late, opened_at = db.connection_pool.get_connection(), now()
+    late.send_command("INFO")
+    report = late.read_response()
+    server.kill(), server.start()
+    await client.inspect("reconnected")
+    session = session_of(client)
+    with session.runtime.mutex:
+        assert session.servers.transports[0].topology.primary.trust.greeted(report, opened_at)
+    with pytest.raises(LockUnavailable, match="restart_grace"):
+        await client.lock("a").try_acquire()
 
 
 def evict_one(db):
@@ -156,8 +185,10 @@ async def test_an_idle_client_does_not_take_an_old_eviction_for_a_new_one(world)
         assert await idle.lock("c").try_acquire()
 
 
-@pytest.mark.xfail(strict=True, reason="a holder reads the memory settings only when it renews")
-async def test_a_holder_hears_of_an_eviction_under_a_limit_that_was_set_after_its_grant(world, db):
+async def test_a_holder_hears_of_an_eviction_under_a_limit_that_was_set_after_its_grant(
+    world, db, monkeypatch
+):
+    monkeypatch.setattr(inquiries, "HOLDERS_LOOK_EVERY", 0.5)
     lease = await (await world.listening()).lock("a", ttl=60).acquire()
     db.config_set("maxmemory-policy", "volatile-ttl")
     db.config_set("maxmemory", "1gb")

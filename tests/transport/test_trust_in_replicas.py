@@ -56,3 +56,11 @@ def test_a_replica_that_has_left_is_accounted_for_only_when_the_majority_sees_it
     assert replicas.is_doubted(10)
     replicas.vouched(since=2, replicas_up=1, asked_at=10, now=10)
     assert replicas.known == 1 and not replicas.is_doubted(99)
+
+
+def test_a_replica_that_comes_back_is_waited_for_though_another_is_still_away():
+    replicas = with_two()
+    replicas.acknowledged(0, demanded=2, now=2)
+    replicas.reported(report((100, 1), (100, 1), written=200), now=2)
+    replicas.reported(report((200, 0), (100, 2), written=200), now=3)
+    assert replicas.answering == 1 and replicas.is_doubted(3)

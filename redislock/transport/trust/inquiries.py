@@ -16,6 +16,7 @@ VOUCH_EVERY = 0.25
 LATELY = 1.6  # how recently a majority must have heard from the server; Sentinels ping every second
 FIRST_VOUCH_WITHIN = 4.5  # a cluster's nodes hear from each other every few seconds
 UNWANTED_AFTER = 2.5
+HOLDERS_LOOK_EVERY = 11.0  # for a new memory limit; with the default ttl, renewals have already looked
 
 
 class Host(Protocol):
@@ -59,7 +60,8 @@ class Inquiries:
     def tick(self, has_claims: bool) -> Steps[None]:
         """Every second. Holders and local caches must notice trouble though they ask nothing."""
         trust, listeners = self.trust, self._host.site.listeners
-        if (has_claims and trust.evictions.policy) or (listeners and trust.replicas.known and trust.has_info):
+        may_evict = trust.evictions.policy or now() > trust.looked_at + HOLDERS_LOOK_EVERY
+        if trust.has_info and ((has_claims and may_evict) or (listeners and trust.may_be_replaced)):
             yield from self.look()
             if trust.replicas.is_doubted(now()):
                 self._host.site.tell_listeners_of_gap()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...runtime import now
-from ..failures import AGAIN, DOUBTED, REFUSED, UNREPLICATED, Failure
+from ..failures import AGAIN, DOUBTED, DOWN, REFUSED, UNREPLICATED, Failure
 from ..resp import Reply, pack
 from ..site import Site
 from . import info
@@ -40,6 +40,7 @@ class Trust:
         self.has_info = self._has_wait = True
         self.has_monitors = False  # Sentinels or a cluster, who can vouch for it
         self.looked_at = self._next_look = 0.0
+        self._last_run: tuple[bytes, float] = b"", 0.0  # the one before, and when we knew that it was over
         self.plan()
 
     def plan(self) -> None:
@@ -55,18 +56,25 @@ class Trust:
         self.barred_until = math.inf if self.evictions.latest == math.inf else self.run.grace_ends
         self.confirms_grants = bool(checks_all or self.evictions.latest)
 
+    @property
+    def may_be_replaced(self) -> bool:
+        return bool(self.replicas.known or (self.has_monitors and self._wanted is None))
+
     def expect(self, replicas: int) -> None:
         self.has_monitors = True
         self.replicas.expect(replicas if self._wanted is None else 0)
         self.plan()
 
-    def greeted(self, report: Reply) -> Failure | None:
+    def greeted(self, report: Reply, opened_at: float) -> Failure | None:
         """Returns why the connection is of no use, if it is not."""
         self._next_look = self.looked_at = 0.0
         if isinstance(report, Failure):
             return None if self._info_refused(report).code == AGAIN else report
-        is_first = info.text(report, b"run_id") != self.run.id
-        if is_first:
+        run_id = info.text(report, b"run_id")
+        if run_id == self._last_run[0] and opened_at < self._last_run[1]:
+            return Failure(DOWN, "the server has restarted")
+        if is_first := run_id != self.run.id:
+            self._last_run = self.run.id, now()
             self.run = Run(report, self._site.caution.restart_grace)
             self.evictions = Evictions(self._site.caution.usual_ttl)
         self.has_info = True
@@ -77,8 +85,9 @@ class Trust:
         is_due, sections = now() >= self._next_look, []
         if self.has_info and (is_due or self._wanted is None or not can_wait):
             sections = [_REPLICATION]
-        if self.has_info and self._minds_eviction:
-            sections += [_MEMORY] * is_due + [_STATS] * bool(self.evictions.policy)
+        if self.has_info:
+            needs_stats = self.evictions.policy or (is_due and self._wanted is None)
+            sections += [_MEMORY] * (is_due and self._minds_eviction) + [_STATS] * bool(needs_stats)
         is_probe = can_wait and not self.has_info and self._wanted is None and is_due
         demanded = self.replicas.known + 1 if is_probe else self.demand if can_wait else None
         limit = PROBE_MS if is_probe else WAIT_MS
@@ -133,6 +142,8 @@ class Trust:
             self.looked_at = moment
             if self._wanted is None and b"role:slave" not in report:
                 self.replicas.reported(report, moment)
+                if _STATS in sections:
+                    self.replicas.look_for_visitors(report, self.has_monitors, moment)
             if _MEMORY in sections or not self._minds_eviction:
                 self._next_look = moment + LOOK_EVERY
         if _MEMORY in sections and self._minds_eviction:

@@ -20,6 +20,7 @@ class Replicas:
         self.doubted_since = 0.0
         self.vouched_until = 0.0
         self._mark, self._marked_at = 0, 0.0  # an offset that all must reach for the doubt to end
+        self._synced, self._connected = -1, 0  # at the last look: how many have ever attached, and are now
 
     def is_doubted(self, now: float) -> bool:
         return self.doubted_since > 0 and now >= self.vouched_until
@@ -51,8 +52,21 @@ class Replicas:
             caught_up = sum(offset >= self._mark for offset in fresh) if self._marked_at else 0
             if self._marked_at and caught_up >= self.known:
                 self.doubted_since, self.answering = 0.0, self.known
-            elif now > self._marked_at + CATCH_UP_WITHIN:
+                return
+            self.answering = max(self.answering, caught_up)
+            if now > self._marked_at + CATCH_UP_WITHIN:
                 self._mark, self._marked_at = written, now
+
+    def look_for_visitors(self, report: bytes, can_ask: bool, now: float) -> None:
+        """A replica may have come, been promoted and left since the last look, however long ago that was."""
+        synced = info.number(report, b"sync_full") + info.number(report, b"sync_partial_ok")
+        connected = info.number(report, b"connected_slaves")
+        has_missed_one = 0 <= self._synced < synced - max(0, connected - self._connected)
+        self._synced, self._connected = synced, connected
+        # A replica that only reconnects looks the same, and must not cost a plain URL its long pause.
+        if has_missed_one and (can_ask or not connected):
+            self.known = max(self.known, self.attached + 1)
+            self._doubt(self.attached, now)
 
     def _doubt(self, answering: int, now: float) -> None:
         if answering < self.answering or not self.doubted_since:
