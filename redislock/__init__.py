@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
+from .info import Holder, LockInfo, Waiter
 
 if TYPE_CHECKING:
     from .api.blocks import current_lease
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from .api.lease import AsyncLease, Lease
     from .api.lock import AsyncLock, Lock
     from .api.toplevel import configure, lock
-    from .locks.records import Holder, LockInfo, Waiter
     from .quorum import AsyncQuorumClient, QuorumClient
 else:
     # Loaded on first use: importing redis-py takes longer than the CLI may take to show its help.
@@ -25,7 +25,6 @@ else:
         ".api.lease": ("AsyncLease", "Lease"),
         ".api.lock": ("AsyncLock", "Lock"),
         ".api.toplevel": ("configure", "lock"),
-        ".locks.records": ("Holder", "LockInfo", "Waiter"),
         ".quorum": ("AsyncQuorumClient", "QuorumClient"),
     }
 

@@ -1,4 +1,6 @@
-"""The errors, split by who must act. Each carries only its message, so each pickles."""
+"""The errors, split by who must act. Only the message is in `args`, so each pickles."""
+
+from .info import Holder
 
 
 class LockError(Exception):
@@ -8,6 +10,18 @@ class LockError(Exception):
 class LockTimeout(LockError):
     """Someone else held the lock for the whole wait. Try later, or wait longer."""
 
+    def __init__(
+        self,
+        *args: object,
+        name: str = "",
+        holders: tuple[Holder, ...] = (),
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.name = name
+        self.holders = holders  # as the wait ended; of many sharers, the first 20
+        self.retry_after = retry_after  # from a rate limit: the seconds until it has room
+
 
 class LockUnavailable(LockError):
     """Redis could not be reached, or refused. This says nothing about who holds the lock."""
@@ -15,6 +29,10 @@ class LockUnavailable(LockError):
 
 class LockLost(LockError):
     """The lease ended before its release, so someone else may have held the lock meanwhile."""
+
+    def __init__(self, *args: object, name: str = "") -> None:
+        super().__init__(*args)
+        self.name = name
 
 
 class Deadlock(LockError):

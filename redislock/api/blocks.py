@@ -48,7 +48,7 @@ class Entry(Generic[L]):
     """Who took a lease from a lock object. `task` is None for sync code, even in a task."""
 
     __slots__ = ("lease", "loss", "registry", "task", "thread")
-    loss: tuple[str, Callable[[], L | None]]
+    loss: tuple[LockLost, Callable[[], L | None]]
 
     def __init__(self, registry: Registry[L], lease: L, task: object) -> None:
         self.registry, self.task, self.thread = registry, task, threading.get_ident()
@@ -66,7 +66,7 @@ class Entry(Generic[L]):
     def bury(self) -> None:
         """Lets go of a lost lease, which may never be released. A `release()` that means it still raises."""
         if self.lease:
-            self.loss, self.lease = (self.lease._state.loss or "", weakref.ref(self.lease)), None
+            self.loss, self.lease = (self.lease._state.error(), weakref.ref(self.lease)), None
             lost = self.registry.lost = self.registry.lost or deque()
             lost.append(self)
             if len(lost) > MOST_LOST:
@@ -169,12 +169,13 @@ def callers_lease(registry: Registry[L], keys: tuple[LockKeys, ...], task: objec
     """The lease that `Lock.release()` means."""
     entry = callers_entry(registry, task)
     if not entry:
-        forgot_some = len(registry.lost or ()) == MOST_LOST
-        raise (LockLost if forgot_some else LockError)(
+        problem = (
             f"this thread or task has no lease on {describe(keys)} from this object; "
             "to release another's, call release() on its lease"
         )
+        forgot_some = len(registry.lost or ()) == MOST_LOST
+        raise LockLost(problem, name=keys[0].name) if forgot_some else LockError(problem)
     if lease := entry.lease or entry.loss[1]():
         return lease
     entry.close()
-    raise LockLost(entry.loss[0])
+    raise entry.loss[0]

@@ -10,10 +10,10 @@ from typing import Self, TypeVarTuple, Unpack
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.loop import LoopDriver
 from ..drivers.threads import ThreadDriver
+from ..info import LockInfo
 from ..locks import admin
 from ..locks.holding import read_ticket
 from ..locks.options import LeaseOptions
-from ..locks.records import LockInfo
 from ..locks.session import Session
 from ..runtime import Steps, T, notice_fork
 from .base_client import BaseClient

@@ -149,4 +149,4 @@ class AsyncLease(BaseLease[AsyncDriver]):
             with contextlib.suppress(LockLost):
                 await self.release()
         if interrupted:
-            raise LockLost(self._state.loss) from error
+            raise self._state.error() from error

@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from types import EllipsisType
 from typing import Any, Literal, TypeVar, Unpack
 
-from ..errors import LockError, LockLost
+from ..errors import LockError
 from ..locks.keys import encode_name
 from ..locks.options import DEFAULT_TTL, Duration, LockOptions, Options
 from ..transport import DEFAULT_GRACE
@@ -120,7 +120,7 @@ class AnyLock:
             lease._session.counts.released += not was_lost
             lease._on_left()
         if was_lost:
-            raise LockLost(lease._state.loss)
+            raise lease._state.error()
         return None
 
     async def arelease(self) -> None:

@@ -37,7 +37,7 @@ class Flights:
             flight.followers.append(follower := Wakeup())
             yield follower.until(deadline)
             if self._flights.get(key) is flight:
-                raise LockTimeout(f"cache key {key!r} is still being loaded by another caller")
+                raise LockTimeout(f"cache key {key!r} is still being loaded by another caller", name=key)
         return flight
 
     def await_permit(self, flight: Flight, deadline: float) -> Steps[None]:
@@ -46,7 +46,8 @@ class Flights:
         yield flight.turn.until(deadline)
         if flight not in self._loading and not flight.nested:
             raise LockTimeout(
-                f"cannot load {flight.key!r}: Redis is down, and {self._max_loads} loads are running"
+                f"cannot load {flight.key!r}: Redis is down, and {self._max_loads} loads are running",
+                name=flight.key,
             )
 
     def _admit(self) -> None:

@@ -144,7 +144,9 @@ class Guard(Store):
             raise
         ttl = policy.lifetime(entry)[1] if policy else b"0"
         if not (yield from self.end_write(visit, claim, entry, ttl)):
-            raise LockLost(f"the write of {key!r} ran and its value is invalidated, but it lost its lock")
+            raise LockLost(
+                f"the write of {key!r} ran and its value is invalidated, but it lost its lock", name=key
+            )
         return result
 
     def warm(self, visit: Visit, keys: Iterable[str], load_many: LoadMany, policy: Policy) -> Steps[int]:

@@ -227,4 +227,4 @@ class Store:
 
 
 def _still_busy(key: str) -> LockTimeout:
-    return LockTimeout(f"cache key {key!r} is still being loaded or written by another caller")
+    return LockTimeout(f"cache key {key!r} is still being loaded or written by another caller", name=key)

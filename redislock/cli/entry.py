@@ -13,7 +13,7 @@ from . import exits
 from .commands import redislock
 from .text import complain, discard_output
 
-_STATUSES = {
+_STATUSES: dict[type[Exception], int] = {
     LockUnavailable: exits.UNAVAILABLE,
     LockLost: exits.LOST,
     LockError: exits.INCOMPATIBLE,

@@ -6,7 +6,7 @@ import os
 import click
 
 from ..api.client import Client
-from ..locks.records import Holder, LockInfo
+from ..info import Holder, LockInfo
 from . import exits, views
 from .options import Deployment
 from .text import complain, counted

@@ -9,7 +9,7 @@ import msgspec
 from rich.cells import cell_len
 
 from ..api.client import Client
-from ..locks.records import Holder, LockInfo, Waiter
+from ..info import Holder, LockInfo, Waiter
 from .text import counted, printable, span
 
 HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL")

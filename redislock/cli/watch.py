@@ -14,7 +14,7 @@ from rich.text import Text
 
 from ..api.client import Client
 from ..errors import LockUnavailable
-from ..locks.records import LockInfo
+from ..info import LockInfo
 from . import library_log, views
 from .text import counted, printable
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..errors import LockError, LockLost, LockTimeout, LockUnavailable
+from ..errors import LockError, LockTimeout, LockUnavailable
 from ..runtime import Steps, backoff, log, now
 from ..transport import REPLY_TIMEOUT, SILENT, Failure, Request, Transport
 from . import protocol, records, scripts
@@ -52,7 +52,7 @@ def store_min_hold(session: Session, lease: LeaseState, deadline: float) -> Step
         yield from _prolong(session, lease, claims, deadline)
         session.require_open()
         if lease.is_lost(now()):
-            raise LockLost(lease.loss)
+            raise lease.error()
 
 
 def _prolong(session: Session, lease: LeaseState, claims: list[Claim], deadline: float) -> Steps[None]:
@@ -170,7 +170,7 @@ def _take_all(
         if not lease.is_lost(now()):
             return lease.keys[0], None
         if any(claim.state != HELD for claim in lease.claims[:reentered]):
-            raise LockLost(lease.loss)
+            raise lease.error()
         lost = next(claim.keys for claim in claims if claim.state != HELD)
         yield from give_up(session, lease, reentered)
         if now() >= deadline:

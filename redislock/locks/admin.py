@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from ..info import LockInfo
 from ..runtime import Steps, now
 from ..transport import Failure, Transport
 from . import protocol, records, scripts
 from .keys import LockKeys
 from .options import shown
 from .protocol import Page
-from .records import LockInfo, Reading
+from .records import Reading
 from .session import Session
 
 RETRY_FOR = 2.0

@@ -23,9 +23,9 @@ _TICKET = "redislock1."
 
 def require_held(lease: LeaseState) -> None:
     if lease.is_lost(now()):
-        raise LockLost(lease.loss)
+        raise lease.error()
     if lease.ended:
-        raise LockLost(f"{lease} has been released; acquire it again")
+        raise LockLost(f"{lease} has been released; acquire it again", name=lease.keys[0].name)
 
 
 def _only_claim(lease: LeaseState, method: str) -> Claim:
@@ -77,7 +77,8 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
     if not reply.held:
         claim.lose(GONE)
         raise LockLost(
-            lease.loss or f"lock {claim.keys.name!r} was released before {shown(words[0])} could run"
+            lease.loss or f"lock {claim.keys.name!r} was released before {shown(words[0])} could run",
+            name=claim.keys.name,
         )
     if reply.error:
         raise ResponseError(reply.error)
@@ -125,7 +126,7 @@ def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[s
     lease.forget(1)
     if not moved:
         lease.lose(claim, GONE)
-        raise LockLost(lease.loss)
+        raise lease.error()
     claim.settle()
     session.counts.released += 1
     fields = [claim.keys.name, claim.mode.decode(), parked.owner.decode("latin-1")]
@@ -157,7 +158,9 @@ def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
         moved = yield from _transfer(transport, ticket.owner, claim, ttl, now() + ttl)
         session.require_open()
         if not moved:
-            raise LockLost(f"the ticket for {lease} has expired, or was adopted or force-released")
+            raise LockLost(
+                f"the ticket for {lease} has expired, or was adopted or force-released", name=ticket.name
+            )
         if shard := transport.shard(claim.keys.slot):
             shard.listen()
         if session.accept(claim, moved):

@@ -13,6 +13,7 @@ Duration = float | timedelta
 EXCLUSIVE, READER = b"x", b"r"
 DEFAULT_TTL = 30.0
 SHORTEST_TTL = 0.01
+SHORTEST_TAKEOVER = 0.1
 LONGEST = 366 * 86400.0
 LONGEST_LABEL = 1024
 
@@ -24,6 +25,7 @@ class LeaseOptions(TypedDict, total=False):
     renew: bool
     min_hold: Duration | None
     max_hold: Duration | None
+    takeover: Duration | None
     label: str | None
     on_lost: Callable[[Any], object] | None
     cancel_on_lost: bool
@@ -91,7 +93,7 @@ class Options:
 
     __slots__ = (
         "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "outage",
-        "reentrant", "renew", "reply_timeout", "timeout", "ttl", "ttl_ms", "usable",
+        "reentrant", "renew", "reply_timeout", "takeover", "timeout", "ttl", "ttl_ms", "usable",
     )  # fmt: skip
 
     def __init__(
@@ -107,6 +109,7 @@ class Options:
         shared: bool = False,
         min_hold: Duration | None = None,
         max_hold: Duration | None = None,
+        takeover: Duration | None = None,
         label: str | None = None,
         on_lost: Callable[[Any], object] | None = None,
         cancel_on_lost: bool = True,
@@ -122,6 +125,7 @@ class Options:
         self.label = b"" if label is None else _label(label)
         self.min_hold = 0.0 if min_hold is None else seconds("min_hold", min_hold)
         self.ttl = default_ttl if ttl is None else seconds("ttl", ttl, SHORTEST_TTL)
+        self.takeover = 0.0 if takeover is None else seconds("takeover", takeover, SHORTEST_TAKEOVER)
         self.max_hold = math.inf
         if max_hold is not None:
             self.max_hold = seconds("max_hold", max_hold, SHORTEST_TTL)

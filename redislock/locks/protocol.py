@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..info import Holder, Waiter
 from ..runtime import T
 from ..transport import RAW, REPLY_TIMEOUT, Kind, Request
 from ..transport.resp import Reply, evalsha, pack, pack_words, template
 from . import records, scripts
 from .keys import LockKeys
 from .options import EXCLUSIVE, Options, milliseconds
-from .records import Holder, Waiter
 
 PAGE = 200  # sharers, and waiters, in one reply of inspect.lua
 CALL_TIMEOUT = 5.0  # it cannot be sent again, so it is given longer

@@ -1,46 +1,15 @@
 """Reading what the scripts store, and saying it to people."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import LockError
+from ..info import LockInfo
 from .options import EXCLUSIVE, READER
 
 GROUP = b"group"
 _RECORD = re.compile(rb"redislock/1 (\w+) (\d+) (group|\S+ \d+ \S* .*)", re.DOTALL)
 _ANY_VERSION = re.compile(rb"redislock/\d+ ")
-
-
-@dataclass(frozen=True, slots=True)
-class Holder:
-    """Who holds a lock. For another library's lock, `token` is the key's value and the rest is None."""
-
-    token: str
-    host: str | None
-    pid: int | None
-    label: str | None
-    fence: int | None
-    held_for: float | None
-    remaining: float | None  # None for a key that never expires
-    mode: str  # "exclusive", "shared", "semaphore:N", "foreign", or in a listing "newer"
-
-
-@dataclass(frozen=True, slots=True)
-class Waiter:
-    token: str
-    host: str
-    pid: int
-    label: str | None
-    waiting_for: float
-    mode: str
-
-
-@dataclass(frozen=True, slots=True)
-class LockInfo:
-    name: str
-    holders: tuple[Holder, ...]
-    waiters: tuple[Waiter, ...]  # in their order
 
 
 class Reading(NamedTuple):

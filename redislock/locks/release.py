@@ -2,7 +2,6 @@
 
 import logging
 
-from ..errors import LockLost
 from ..runtime import Steps, log, now
 from ..transport import Failure
 from . import scripts
@@ -18,7 +17,7 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
         return
     moment = now()
     if lease.is_lost(moment):
-        raise LockLost(lease.loss)
+        raise lease.error()
     claims, cleanup = lease.end(), session.cleanup
     session.counts.released += 1
     if log.isEnabledFor(logging.DEBUG):
@@ -37,7 +36,7 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
         yield from _conclude(session, lease, claims, (yield from cleanup.release(claims, 0)))
     lease.finish()
     if lease.loss:
-        raise LockLost(lease.loss)
+        raise lease.error()
 
 
 def _conclude(

@@ -19,6 +19,7 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+from ..errors import LockLost
 from ..runtime import Wakeup
 from ..transport import Failure, Request
 from . import protocol
@@ -165,7 +166,7 @@ class Claim:
         """In a forked child, where no callback may run."""
         self.state = LOST
         for lease in self.leases:
-            lease.loss = f"lock {self.keys.name!r} belongs to the parent process; take it again here"
+            lease.note_loss(self, "belongs to the parent process; take it again here")
 
     def end(self) -> None:
         self.state = ENDED
@@ -201,7 +202,17 @@ class Observer(Protocol):
 
 
 class LeaseState:
-    __slots__ = ("claims", "ended", "granted", "keys", "loss", "observer", "options", "statement")
+    __slots__ = (
+        "_lost_name",
+        "claims",
+        "ended",
+        "granted",
+        "keys",
+        "loss",
+        "observer",
+        "options",
+        "statement",
+    )
 
     def __init__(
         self, keys: tuple[LockKeys, ...], options: Options, observer: Observer | None = None
@@ -269,11 +280,16 @@ class LeaseState:
 
     def lose(self, claim: Claim, cause: str) -> None:
         if self.loss is None:
-            self.loss = (
-                f"lock {claim.keys.name!r} was lost: {cause}; treat the work done under it as unprotected"
-            )
+            self.note_loss(claim, f"was lost: {cause}; treat the work done under it as unprotected")
             if self.granted and self.observer:
                 self.observer._on_lost()
+
+    def note_loss(self, claim: Claim, what: str) -> None:
+        self._lost_name = claim.keys.name
+        self.loss = f"lock {claim.keys.name!r} {what}"
+
+    def error(self) -> LockLost:
+        return LockLost(self.loss, name=self._lost_name)
 
     def shed(self, keep: int) -> list[Claim]:
         """Before its grant: ends all but its first claims, to try for them again. Returns those to undo."""

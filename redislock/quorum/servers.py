@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..errors import LockError, LockUnavailable
+from ..info import Holder, LockInfo
 from ..locks import admin, protocol, scripts
 from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up, start_waiting
 from ..locks.keys import LockKeys
 from ..locks.protocol import Busy, Granted, Incompatible, Released, Verdict
-from ..locks.records import Holder, LockInfo, Reading
+from ..locks.records import Reading
 from ..locks.renewal import renew_on
 from ..locks.servers import Restore
 from ..locks.session import Session

@@ -3,11 +3,11 @@
 import hiredis
 import pytest
 
+from redislock.info import Holder, Waiter
 from redislock.locks import protocol, scripts
 from redislock.locks.keys import Keyspace
 from redislock.locks.options import EXCLUSIVE, READER, Options
 from redislock.locks.protocol import Busy, Granted, Incompatible, Outcome, Page, Push, Released
-from redislock.locks.records import Holder, Waiter
 from redislock.transport import Failure
 
 SENT_AT, NOW_US = 12.5, 9_000_000

@@ -37,7 +37,7 @@ class Supervisor:
             status = self._job.finish()
         lease.check()
         if self._cause:
-            raise LockLost(f"ended the command because lock {lease.name!r} {self._cause}")
+            raise LockLost(f"ended the command because lock {lease.name!r} {self._cause}", name=lease.name)
         return status
 
     @property
@@ -107,5 +107,5 @@ class Supervisor:
         try:
             self._lease.extend(self._ttl)
         except LockError as error:
-            raise LockLost(f"killed the suspended command: {error}") from None
+            raise LockLost(f"killed the suspended command: {error}", name=self._lease.name) from None
         job.resume()
