@@ -10,7 +10,7 @@ import redis
 
 from redislock.testing import Server
 
-from . import cache, chart, family, lone, operations, scale, soak, topologies
+from . import cache, chart, coordination_rows, family, lone, operations, scale, soak, topologies
 from .harness import Row
 
 GROUPS = {
@@ -23,6 +23,7 @@ GROUPS = {
     "distant": topologies.distant,
     "family": family.rows,
     "cache": cache.rows,
+    "rate-limit": coordination_rows.rate_limit,
     "scale": scale.rows,
     "operations": operations.rows,
     "cli": operations.cli_rows,

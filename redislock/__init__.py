@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .api.lease import AsyncLease, Lease
     from .api.lock import AsyncLock, Lock
     from .api.toplevel import configure, lock
+    from .coordination.latch import AsyncLatch, Latch
+    from .coordination.rate_limit import AsyncRateLimit, RateLimit
     from .quorum import AsyncQuorumClient, QuorumClient
 else:
     # Loaded on first use: importing redis-py takes longer than the CLI may take to show its help.
@@ -25,6 +27,8 @@ else:
         ".api.lease": ("AsyncLease", "Lease"),
         ".api.lock": ("AsyncLock", "Lock"),
         ".api.toplevel": ("configure", "lock"),
+        ".coordination.latch": ("AsyncLatch", "Latch"),
+        ".coordination.rate_limit": ("AsyncRateLimit", "RateLimit"),
         ".quorum": ("AsyncQuorumClient", "QuorumClient"),
     }
 
@@ -40,7 +44,8 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "Client", "Deadlock", "Holder", "Lease",
-    "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout", "LockUnavailable", "QuorumClient", "Waiter",
+    "AsyncClient", "AsyncLatch", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "AsyncRateLimit", "Client",
+    "Deadlock", "Holder", "Latch", "Lease", "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout",
+    "LockUnavailable", "QuorumClient", "RateLimit", "Waiter",
     "configure", "current_lease", "lock",
 ]  # fmt: skip

@@ -6,7 +6,8 @@ rm -rf build/lua && mkdir -p build/lua
 from pathlib import Path
 from redislock.transport.requests import Script
 import redislock.cache.protocol as cache, redislock.locks.scripts as locks
-for script in (vars(locks) | vars(cache)).values():
+import redislock.coordination.latch as latch, redislock.coordination.rate_limit_protocol as rate
+for script in (vars(locks) | vars(cache) | vars(latch) | vars(rate)).values():
     if isinstance(script, Script):
         Path("build/lua", script.name + ".lua").write_bytes(script.source)
 '

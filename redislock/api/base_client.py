@@ -34,6 +34,7 @@ from ..runtime import notice_fork, on_fork
 from ..transport import DEFAULT_GRACE, Caution
 from .base_lease import D
 from .deadlocks import sessions
+from .decorator import Function, decorate
 from .lock import Maker
 
 MOST_NAMES, MOST_REPEATS = 1000, 100
@@ -131,6 +132,10 @@ class BaseClient(ABC, Generic[D, LockType]):
                 raise ValueError(f"the number of names must be from 1 to {MOST_NAMES:,}, and this is more")
         count("the number of names", len(by_name), 1, MOST_NAMES)
         return tuple([by_name[name] for name in sorted(by_name)])
+
+    def _decorate(self, function: Function, name: str, make: Callable[[str], object]) -> Function:
+        """For a rate limit, whose layer cannot import the templates."""
+        return decorate(function, [name], lambda names: make(names[0]))
 
     def stats(self) -> dict[str, int]:
         """Totals since the client was made in this process, and what is `held` and `waiting` now."""

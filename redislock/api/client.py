@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Self, TypeVarTuple, Unpack
 
+from ..coordination.latch import DEFAULT_LATCH_TTL, AsyncLatch, Latch
+from ..coordination.rate_limit import AsyncRateLimit, RateLimit
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.loop import LoopDriver
 from ..drivers.threads import ThreadDriver
 from ..info import LockInfo
 from ..locks import admin
 from ..locks.holding import read_ticket
-from ..locks.options import LeaseOptions
+from ..locks.options import Duration, LeaseOptions
 from ..locks.session import Session
 from ..runtime import Steps, T, notice_fork
 from .base_client import BaseClient
@@ -29,6 +31,16 @@ class Client(BaseClient[ThreadDriver, Lock]):
 
     _asynchronous = False
     _lock_type = Lock
+
+    def latch(self, name: str, count: int, *, ttl: Duration = DEFAULT_LATCH_TTL) -> Latch:
+        """Opens once `count` ids have arrived. It expires `ttl` after the last arrival: by default, a day."""
+        return Latch(self, name, count, ttl)
+
+    def rate_limit(
+        self, name: str, limit: int, *, per: Duration, timeout: Duration | None = None
+    ) -> RateLimit:
+        """At most `limit` calls in any `per` seconds, across all processes. `timeout` bounds each wait."""
+        return RateLimit(self, name, limit, per, timeout)
 
     def inspect(self, name: str) -> LockInfo | None:
         """Who holds a lock and who waits for it; None if nobody does."""
@@ -83,6 +95,16 @@ class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
 
     _asynchronous = True
     _lock_type = AsyncLock
+
+    def latch(self, name: str, count: int, *, ttl: Duration = DEFAULT_LATCH_TTL) -> AsyncLatch:
+        """Opens once `count` ids have arrived. It expires `ttl` after the last arrival: by default, a day."""
+        return AsyncLatch(self, name, count, ttl)
+
+    def rate_limit(
+        self, name: str, limit: int, *, per: Duration, timeout: Duration | None = None
+    ) -> AsyncRateLimit:
+        """At most `limit` calls in any `per` seconds, across all processes. `timeout` bounds each wait."""
+        return AsyncRateLimit(self, name, limit, per, timeout)
 
     async def inspect(self, name: str) -> LockInfo | None:
         """Who holds a lock and who waits for it; None if nobody does."""

@@ -82,6 +82,10 @@ class Session:
         self.claims[owner] = claim
         return claim
 
+    def new_token(self) -> bytes:
+        """For an attempt that is no claim. It is never used again."""
+        return b"%b-%d" % (self._id, next(self._serial))
+
     def accept(self, claim: Claim, grant: Granted) -> bool:
         """Starts to renew a claim, if it can use the grant."""
         moment = now()

@@ -20,7 +20,7 @@ import redislock
 BLOCKING = {
     "acquire", "try_acquire", "release", "locked", "extend", "call", "detach", "inspect", "force_release",
     "adopt", "get_or_load", "invalidate", "write", "warm", "add", "add_many", "remove", "build",
-    "might_contain",
+    "might_contain", "arrive", "wait",
 }  # fmt: skip
 
 
@@ -32,7 +32,7 @@ class Awaited:
 
     def __getattr__(self, name):
         value = getattr(self.real, name)
-        if name in ("lock", "semaphore", "lock_all"):
+        if name in ("lock", "semaphore", "lock_all", "latch", "rate_limit"):
             return lambda *args, **options: Awaited(value(*args, **options))
         if name not in BLOCKING:
             return value
