@@ -1,5 +1,6 @@
 """Rate limits and latches through kills, pauses, restarts and failovers."""
 
+import signal
 import time
 
 import pytest
@@ -57,6 +58,15 @@ async def test_a_waiter_that_stops_uses_up_nothing_and_cannot_crowd_a_later_wind
         assert len(admissions(db)) == 1
         make_room(db)
         assert waiter.line() == "in"
+
+
+async def test_ctrl_c_gives_a_waiters_place_back_at_once(world, client, child, db):
+    await client.rate_limit("a", 1, per=60).acquire()
+    waiter = child('await world.client(url).rate_limit("a", 1, per=60).acquire()')
+    await world.until(lambda: waiting(db))
+    waiter.send_signal(signal.SIGINT)
+    await world.until(lambda: not waiting(db), 1.5)
+    assert "KeyboardInterrupt" in waiter.stderr.read()
 
 
 async def test_a_latch_across_processes_a_kill_and_a_restart(world, server, child, client, db):
