@@ -13,6 +13,7 @@ from .info import Holder, LockInfo, Waiter
 if TYPE_CHECKING:
     from .api.blocks import current_lease
     from .api.client import AsyncClient, Client
+    from .api.election import AsyncElection, Election
     from .api.lease import AsyncLease, Lease
     from .api.lock import AsyncLock, Lock
     from .api.toplevel import configure, lock
@@ -22,6 +23,7 @@ else:
     _HOMES = {
         ".api.blocks": ("current_lease",),
         ".api.client": ("AsyncClient", "Client"),
+        ".api.election": ("AsyncElection", "Election"),
         ".api.lease": ("AsyncLease", "Lease"),
         ".api.lock": ("AsyncLock", "Lock"),
         ".api.toplevel": ("configure", "lock"),
@@ -40,7 +42,25 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "Client", "Deadlock", "Holder", "Lease",
-    "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout", "LockUnavailable", "QuorumClient", "Waiter",
-    "configure", "current_lease", "lock",
+    "AsyncClient",
+    "AsyncElection",
+    "AsyncLease",
+    "AsyncLock",
+    "AsyncQuorumClient",
+    "Client",
+    "Deadlock",
+    "Election",
+    "Holder",
+    "Lease",
+    "Lock",
+    "LockError",
+    "LockInfo",
+    "LockLost",
+    "LockTimeout",
+    "LockUnavailable",
+    "QuorumClient",
+    "Waiter",
+    "configure",
+    "current_lease",
+    "lock",
 ]  # fmt: skip

@@ -26,6 +26,8 @@ class LockTimeout(LockError):
 class LockUnavailable(LockError):
     """Redis could not be reached, or refused. This says nothing about who holds the lock."""
 
+    _may_pass = True  # by itself, unlike a wrong password or a missing right
+
 
 class LockLost(LockError):
     """The lease ended before its release, so someone else may have held the lock meanwhile."""

@@ -3,6 +3,7 @@
 -- ARGV   owner, mode, ttl in ms, then "<beat> <via> <channel>" to wait, or "" to try and leave
 -- Reply  the fence, or {"busy", LOCK's value, ms until it is worth looking again},
 --        where -1 ms says that the queue was too long to tell, so even a try must ask again;
+--        after a try, "busy" ends in {server time in µs, LOCK's ms to live, some sharers as in inspect.lua};
 --        {"limit", LOCK's value} when the name is shared under another limit, {"newer", LOCK's value}
 
 local owner, mode, ttl, heartbeat = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
@@ -91,4 +92,5 @@ end
 -- A waiter ahead may be handed the lock and die: its grant would end when its heartbeat lapses.
 local expiry = first_expiry(lock)
 local look_in = math.max(next_lapse, 50)
-return { 'busy', lock.value or '', expiry >= 0 and math.min(expiry, look_in) or look_in }
+local holders = heartbeat == '' and { now_us(), expiry, sharers_after(lock, '0', 20) } or nil
+return { 'busy', lock.value or '', expiry >= 0 and math.min(expiry, look_in) or look_in, holders }

@@ -64,6 +64,19 @@ local function next_to_expire()
   return unpack(redis.call('ZRANGEBYSCORE', SHARERS, '(' .. digits(now_ms()), '+inf', 'WITHSCORES', 'LIMIT', 0, 1))
 end
 
+-- Up to `count` of {owner, fence, ms to live}, in the order of their fences.
+local function sharers_after(lock, fence, count)
+  local sharers = {}
+  if lock and lock.owner == GROUP then
+    local page = redis.call('ZREVRANGEBYSCORE', SHARERS, '(-' .. fence, '-inf', 'WITHSCORES', 'LIMIT', 0, count)
+    for i = 1, #page, 2 do
+      local owner = string.sub(page[i], 2)
+      table.insert(sharers, { owner, -page[i + 1], redis.call('ZSCORE', SHARERS, owner) - now_ms() })
+    end
+  end
+  return sharers
+end
+
 -- Makes a hold last at least `ttl` ms. It never shortens, and it always writes: WAIT counts only writes.
 local function prolong(lock, owner, ttl)
   -- First, because at maxmemory Redis allows this write, and checks no later one.

@@ -12,14 +12,7 @@ if not lock and not queued[1] then
   return nil
 end
 
-local sharers, waiters = {}, {}
-if lock and lock.owner == GROUP then
-  local page = redis.call('ZREVRANGEBYSCORE', SHARERS, '(-' .. after_fence, '-inf', 'WITHSCORES', 'LIMIT', 0, size)
-  for i = 1, #page, 2 do
-    local owner = string.sub(page[i], 2)
-    table.insert(sharers, { owner, -page[i + 1], redis.call('ZSCORE', SHARERS, owner) - now_ms() })
-  end
-end
+local sharers, waiters = sharers_after(lock, after_fence, size), {}
 for _, owner in ipairs(queued) do
   local entry = redis.call('HGET', WAITERS, owner)
   if entry then

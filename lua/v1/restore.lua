@@ -1,7 +1,8 @@
 -- Writes a lease back, with its fence, after a restart has lost it. Safe to run twice.
 -- Of two holds that exclude each other, the higher fence was granted later, so it wins. A tie stays as it is.
+-- But a hand-over during the grace, as to a waiter from a snapshot, has not been accepted, and gives way.
 --
--- ARGV   owner, mode, fence, ttl in ms, the server's time in ms at which the restart grace ends
+-- ARGV   owner, mode, fence, ttl in ms, the server's times in ms at which the restart grace ends and began
 -- Reply  1 if the owner holds the lock with that fence, else 0
 
 local owner, mode, fence, ttl = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -28,6 +29,10 @@ local function by_fence(lock, count, highest_first)
   return holders
 end
 
+local function is_hand_over(holder)
+  return holder.fence >= ARGV[6] * 1000 and not string.find(holder.owner, '^ticket:')
+end
+
 local lock = read_lock()
 local stored = fence_of(lock, owner)
 if stored == fence then
@@ -43,10 +48,16 @@ end
 
 if not has_room(lock, mode) then
   local needs_one_permit = mode == lock.mode and mode ~= EXCLUSIVE
-  local rivals = needs_one_permit and by_fence(lock, 1, false) or by_fence(lock, BATCH, true)
-  if rivals[1].fence >= fence then
-    return 0
-  elseif needs_one_permit then
+  local rivals = by_fence(lock, needs_one_permit and 1 or BATCH, true)
+  if needs_one_permit and not is_hand_over(rivals[1]) then
+    rivals = by_fence(lock, 1, false)
+  end
+  for _, rival in ipairs(rivals) do
+    if rival.fence >= fence and not is_hand_over(rival) then
+      return 0
+    end
+  end
+  if needs_one_permit then
     lock = remove_holder(lock, rivals[1].owner)
   else
     redis.call('UNLINK', LOCK, SHARERS)

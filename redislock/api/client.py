@@ -13,11 +13,12 @@ from ..drivers.threads import ThreadDriver
 from ..info import LockInfo
 from ..locks import admin
 from ..locks.holding import read_ticket
-from ..locks.options import LeaseOptions
+from ..locks.options import LeaseOptions, WaitOptions
 from ..locks.session import Session
 from ..runtime import Steps, T, notice_fork
 from .base_client import BaseClient
 from .blocks import running_task
+from .election import AsyncElection, Election, with_id
 from .lease import AsyncLease, Lease
 from .lock import AsyncLock, Lock
 
@@ -50,6 +51,10 @@ class Client(BaseClient[ThreadDriver, Lock]):
         read = read_ticket(ticket)
         lease = Lease(*self._engine(), self._keys([read.name]), self._options(None, options))
         return lease._driver.run(lease._adopt(read), lease._undo)
+
+    def election(self, name: str, *, id: str | None = None, **options: Unpack[WaitOptions]) -> Election:
+        """A leader election. `id` is what others see while this process leads; by default "HOST:PID"."""
+        return Election(self.lock(name, **with_id(id, options)))
 
     def close(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""
@@ -105,6 +110,10 @@ class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
         read = read_ticket(ticket)
         lease = AsyncLease(*self._engine(), self._keys([read.name]), self._options(None, options))
         return await lease._driver.run(lease._adopt(read), lease._undo)
+
+    def election(self, name: str, *, id: str | None = None, **options: Unpack[WaitOptions]) -> AsyncElection:
+        """A leader election. `id` is what others see while this process leads; by default "HOST:PID"."""
+        return AsyncElection(self.lock(name, **with_id(id, options)))
 
     async def aclose(self) -> None:
         """Fails waiters, marks leases lost and disconnects. Held locks are left to expire."""

@@ -33,6 +33,10 @@ class Lease(BaseLease[ThreadDriver]):
         """Makes the lease last at least `ttl` from now, but not past `max_hold`."""
         self._driver.run(holding.extend(self._session, self._state, ttl))
 
+    def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """Waits for a loss. True once the lease is lost; False at the timeout, or when it is released."""
+        return self._driver.run(holding.wait_lost(self._state, timeout))
+
     def call(self, *command: Word) -> Any:
         """Runs one Redis command, only if this lease holds at that instant."""
         return self._driver.run(holding.call(self._session, self._state, command))
@@ -90,6 +94,10 @@ class AsyncLease(BaseLease[AsyncDriver]):
     async def extend(self, ttl: Duration) -> None:
         """Makes the lease last at least `ttl` from now, but not past `max_hold`."""
         await self._driver.run(holding.extend(self._session, self._state, ttl))
+
+    async def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """Waits for a loss. True once the lease is lost; False at the timeout, or when it is released."""
+        return await self._driver.run(holding.wait_lost(self._state, timeout))
 
     async def call(self, *command: Word) -> Any:
         """Runs one Redis command, only if this lease holds at that instant."""

@@ -112,6 +112,7 @@ class _TakesCommand(click.Command):
 @duration_option("--ttl", help="How long the lock outlives a crash.  [default: 30s]")
 @duration_option("--min-hold", help="Keep the lock taken at least this long.")
 @duration_option("--max-hold", help="End the command before it has run this long.")
+@duration_option("--takeover", help="Replace a holder whose connection has been gone this long.")
 @click.option("--label", help="Shown beside this holder.  [default: the program's name]")
 @duration_option("--restart-grace", help="No grant for this long after Redis starts.  [default: 2s]")
 @click.option("--allow-eviction", is_flag=True, help="Run even if Redis may have evicted the lock.")

@@ -30,29 +30,32 @@ def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], t
             refusal = yield from session.servers.take(lease, keys, deadline)
         else:
             keys, refusal = yield from _take_all(session, lease, wanted, deadline)
-        if lease.options.min_hold and not refusal:
-            yield from store_min_hold(session, lease, deadline)
+        if (lease.options.min_hold or lease.options.takeover) and not refusal:
+            yield from store_terms(session, lease, deadline)
     except LockUnavailable:
         session.counts.unavailable += 1
         raise
     if type(refusal) is Incompatible:
         raise _incompatible(keys, lease.options, refusal)
-    if refusal:
+    if isinstance(refusal, Busy):
         session.counts.timed_out += 1
         raise LockTimeout(
             f"lock {keys.name!r} is {records.describe(refusal.holder)}; gave up after {timeout:g} s. "
-            "Wait longer, or see `redislock inspect`"
+            "Wait longer, or see `redislock inspect`",
+            name=keys.name,
+            holders=refusal.holders(),
         )
     grant(session, lease)
 
 
-def store_min_hold(session: Session, lease: LeaseState, deadline: float) -> Steps[None]:
-    """Makes the keys outlast a holder that dies. A grant must not: its caller may never get to use it."""
-    if claims := lease.start_min_hold(now()):
+def store_terms(session: Session, lease: LeaseState, deadline: float) -> Steps[None]:
+    """Tells Redis what is to happen if the holder dies. A grant must not: its caller may never use it."""
+    if lease.options.min_hold and (claims := lease.start_min_hold(now())):
         yield from _prolong(session, lease, claims, deadline)
-        session.require_open()
-        if lease.is_lost(now()):
-            raise lease.error()
+    yield from session.takeovers.await_attendance(lease.claims, again=lease.options.min_hold > 0)
+    session.require_open()
+    if lease.is_lost(now()):
+        raise lease.error()
 
 
 def _prolong(session: Session, lease: LeaseState, claims: list[Claim], deadline: float) -> Steps[None]:
@@ -79,7 +82,7 @@ def wait_in_line(
     beat = late = polls = 0
     warned, connect_by = False, deadline if deadline < math.inf else 0
     while True:
-        shard = transport.shard(keys.slot)
+        shard, gaps = transport.shard(keys.slot), session.gaps
         address, waiting, beat = shard.listen() if shard else None, asked_at < deadline, beat + 1
         request = ask(
             keys, claim.owner, options, b"%d %b" % (beat, address or protocol.POLL) if waiting else b""
@@ -103,6 +106,12 @@ def wait_in_line(
         if isinstance(reply, Busy) and not reply.look_in and not waiting:
             asked_at = now()  # all who are ahead may be dead
             continue
+        if options.takeover and isinstance(reply, Busy):
+            if waiting:
+                session.takeovers.watch_for(claim)
+            elif (yield from session.takeovers.look(keys)).has_opened:  # an earlier caller saw it gone
+                asked_at = now()
+                continue
         if not isinstance(reply, Busy) or not waiting:
             # The script has taken us out of the queue, unless it refused before it got that far.
             claim.settle(not reply.resent and (beat == 1 or type(reply) is not Incompatible))
@@ -123,7 +132,8 @@ def wait_in_line(
         # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
         pushed, shard = claim.pushed_grant(beat, asked_at), transport.shard(keys.slot)
         needs_confirming = not (trust_pushes and options.renew and shard) or shard.confirms_grants
-        if pushed and not needs_confirming and session.accept(claim, pushed):
+        # After a gap it may come from a server that has restarted, and has not yet said so.
+        if pushed and not needs_confirming and gaps == session.gaps and session.accept(claim, pushed):
             return None
         session.require_open()
         asked_at = now()

@@ -21,6 +21,11 @@ class Cleanup:
     ) -> None:
         self._runtime, self._servers, self._deliver, self._rewake = runtime, servers, deliver, rewake
         self.pending = 0  # cleanups under way, which `close` gives a moment to finish
+        self.leaving: set[bytes] = set()  # owners that have ended here, and whose last request is under way
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.pending or self.leaving)
 
     def counted(self, steps: Steps[T]) -> Steps[T]:
         self.pending += 1
@@ -30,9 +35,12 @@ class Cleanup:
             self.pending -= 1
 
     def release(self, claims: Sequence[Claim], until: float) -> Steps[list[Released | Failure]]:
-        replies = yield from self.counted(
-            self._servers.release([each.release(now()) for each in claims], until)
-        )
+        owners = {claim.owner for claim in claims}
+        try:
+            self.leaving |= owners
+            replies = yield from self._servers.release([each.release(now()) for each in claims], until)
+        finally:
+            self.leaving -= owners
         for claim, reply in zip(claims, replies, strict=True):
             if not isinstance(reply, Failure):
                 self.released(claim, reply)
@@ -69,5 +77,5 @@ class Cleanup:
 
     def settle_down(self) -> Steps[None]:
         deadline = now() + GRACE
-        while (self.pending or self._runtime.ready) and not self._runtime.stopped and now() < deadline:
+        while (self.is_busy or self._runtime.ready) and not self._runtime.stopped and now() < deadline:
             yield sleep(0.001)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from redis import ResponseError
 
 from ..errors import LockError, LockLost, LockUnavailable
-from ..runtime import Steps, now
-from ..transport import Failure, Transport, slot_of
+from ..runtime import Steps, Wakeup, now
+from ..transport import Failure, Grace, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
-from .options import SHORTEST_TTL, Duration, covering, seconds, shown
+from .keys import LockKeys
+from .options import SHORTEST_TTL, Duration, covering, seconds, shown, timeout_seconds
 from .protocol import Granted
 from .session import Session
 from .state import GONE, Claim, LeaseState
@@ -35,12 +36,23 @@ def _only_claim(lease: LeaseState, method: str) -> Claim:
     return lease.claims[0]
 
 
-def grace_of(session: Session, claim: Claim) -> Steps[int]:
-    """If a restart has just lost its key, so that nobody else has been granted: when that grace ends."""
+def grace_of(session: Session, keys: LockKeys) -> Steps[Grace | Failure | None]:
+    """None unless a restart may just have lost the key. In a grace, nobody else has been granted."""
     for transport in session.servers.transports:
-        if (shard := transport.shard(claim.keys.slot)) and type(ends := (yield from shard.grace())) is int:
-            return ends
-    return 0
+        if (shard := transport.shard(keys.slot)) and (grace := (yield from shard.grace())):
+            return grace
+    return None
+
+
+def wait_lost(lease: LeaseState, timeout: Duration | None) -> Steps[bool]:
+    watcher = Wakeup().until(now() + timeout_seconds(timeout))
+    if not lease.is_lost(now()) and not lease.ended:
+        try:
+            lease.watch(watcher)
+            yield watcher
+        finally:
+            lease.unwatch(watcher)
+    return lease.is_lost(now())
 
 
 def extend(session: Session, lease: LeaseState, ttl: Duration) -> Steps[None]:
@@ -63,7 +75,7 @@ def call(session: Session, lease: LeaseState, words: tuple[Word, ...]) -> Steps[
     its_keys = (yield from _keys_of(transport, claim, command, what)) if transport.topology.slots else []
     request = protocol.call(claim.keys, claim.owner, command, its_keys)
     reply = yield from transport.request(request, claim.deadline)
-    if not isinstance(reply, Failure) and not reply.held and (yield from grace_of(session, claim)):
+    if not isinstance(reply, Failure) and not reply.held and (yield from grace_of(session, claim.keys)):
         yield from extend(session, lease, SHORTEST_TTL)  # which writes it back; the command has not run
         reply = yield from transport.request(request, claim.deadline)
     if isinstance(reply, Failure):
@@ -114,15 +126,16 @@ def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[s
     # A claim of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
     parked = session.new_claim(claim.keys, claim.options, lease.add, protocol.TICKET)
     lease.end()
-    session.detaching.add(claim.owner)
+    session.cleanup.leaving.add(claim.owner)
     try:
         moved = yield from _transfer(transport, claim.owner, parked, life, claim.deadline)
-        if not moved and (ends := (yield from grace_of(session, claim))) and now() < claim.deadline:
-            restore = protocol.restore(claim.keys, claim.owner, claim.mode, claim.fence, life, ends)
+        grace = None if moved else (yield from grace_of(session, claim.keys))
+        if isinstance(grace, Grace) and now() < claim.deadline:
+            restore = protocol.restore(claim.keys, claim.owner, claim.mode, claim.fence, life, grace)
             yield from transport.request(restore, claim.deadline)
             moved = yield from _transfer(transport, claim.owner, parked, life, claim.deadline)
     finally:
-        session.detaching.discard(claim.owner)
+        session.cleanup.leaving.discard(claim.owner)
     lease.forget(1)
     if not moved:
         lease.lose(claim, GONE)
@@ -164,8 +177,7 @@ def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
         if shard := transport.shard(claim.keys.slot):
             shard.listen()
         if session.accept(claim, moved):
-            if lease.options.min_hold:
-                yield from acquire.store_min_hold(session, lease, now() + ttl)
+            yield from acquire.store_terms(session, lease, now() + ttl)
             return acquire.grant(session, lease)
     raise transport.unavailable(f"adopt {lease}", acquire.TOO_SLOW)
 

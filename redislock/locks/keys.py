@@ -76,6 +76,9 @@ class Keyspace:
         """The start of every companion key, and shard channel, in a slot."""
         return b"%b~rl{%d}" % (self.prefix, _tags()[slot])
 
+    def companion(self, keys: LockKeys, kind: bytes) -> bytes:
+        return b"%b%b:%b" % (self.stem(keys.slot), kind, keys.name.encode())
+
     def channel(self, client_id: bytes) -> bytes:
         return b"%b~rl{}%b" % (self.prefix, client_id)
 

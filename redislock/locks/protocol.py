@@ -1,14 +1,15 @@
 """The requests that run the scripts, and the types of their replies. No other module knows either shape."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..info import Holder, Waiter
 from ..runtime import T
-from ..transport import RAW, REPLY_TIMEOUT, Kind, Request
+from ..transport import RAW, REPLY_TIMEOUT, Grace, Kind, Request
 from ..transport.resp import Reply, evalsha, pack, pack_words, template
 from . import records, scripts
-from .keys import LockKeys
+from .keys import Keyspace, LockKeys
 from .options import EXCLUSIVE, Options, milliseconds
 
 PAGE = 200  # sharers, and waiters, in one reply of inspect.lua
@@ -29,9 +30,11 @@ class NotGranted:
 @dataclass(slots=True)
 class Busy(NotGranted):
     holder: bytes  # the value of the lock's key
-    look_in: (
-        float  # when a holder could have expired, which sends no push; 0 if the queue was too long to tell
-    )
+    look_in: float  # until a holder could expire, which sends no push; 0 if the queue was too long to tell
+    _holders: Reply = None  # only after a try, and read only if it ends in an error
+
+    def holders(self) -> tuple[Holder, ...]:
+        return (*_read_holders(self.holder, *self._holders).values(),) if self._holders else ()
 
 
 @dataclass(slots=True)
@@ -66,6 +69,13 @@ class Outcome(NamedTuple):
     rounded: bool = False  # an integer in the reply may have lost digits
 
 
+class Vacancy(NamedTuple):
+    """After a look for holders that have gone."""
+
+    has_opened: bool = False
+    due_in: float = math.inf
+
+
 class Page(NamedTuple):
     holders: dict[bytes, Holder]  # by owner
     waiters: list[Waiter]
@@ -80,7 +90,7 @@ def read_acquire(reply: Reply, sent_at: float, resent: bool) -> Verdict:
     if type(reply) is int:
         return Granted(reply, sent_at)
     if reply[0] == b"busy":
-        return Busy(resent, reply[1], (reply[2] + 1) / 1000)
+        return Busy(resent, reply[1], (reply[2] + 1) / 1000, reply[3] if len(reply) > 3 else None)
     return Incompatible(resent, reply[1])
 
 
@@ -112,30 +122,34 @@ def _read_outcome(reply: Reply, _sent_at: float, _resent: bool) -> Outcome:
     return Outcome(reply[0] == b"done", value, rounded=_is_rounded(value))
 
 
-def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:
-    if reply is None:
-        return None
-    now_us, value, ttl_ms, sharers, queue = reply
-    record, holders, waiters = value and records.parse_record(value), {}, []
-    if record:
-        mode, fence, owner = record
-        live = (
-            [each for each in sharers if each[2] > 0] if owner == records.GROUP else [(owner, fence, ttl_ms)]
-        )
-        for owner, fence, its_ttl in live:
-            age = max(0, now_us - fence) / 1e6  # a fence is the time of its grant
-            remaining = its_ttl / 1000 if its_ttl >= 0 else None
-            holders[owner] = Holder(
-                *records.parse_owner(owner), fence, age, remaining, records.mode_name(mode)
-            )
-    elif value is not None:
+def _read_holders(value: bytes | None, now_us: int, ttl_ms: int, sharers: Reply) -> dict[bytes, Holder]:
+    def remaining(ms: int) -> float | None:
+        return ms / 1000 if ms >= 0 else None
+
+    if value is None:
+        return {}
+    if not (record := records.parse_record(value)):
         token, kind = (
             value.decode(errors="backslashreplace"),
             "newer" if records.is_newer(value) else "foreign",
         )
-        holders[value] = Holder(
-            token, None, None, None, None, None, ttl_ms / 1000 if ttl_ms >= 0 else None, kind
+        return {value: Holder(token, None, None, None, None, None, remaining(ttl_ms), kind)}
+    mode, fence, owner = record
+    live = [each for each in sharers if each[2] > 0] if owner == records.GROUP else [(owner, fence, ttl_ms)]
+    holders = {}
+    for owner, fence, ms in live:
+        age = max(0, now_us - fence) / 1e6  # a fence is the time of its grant
+        holders[owner] = Holder(
+            *records.parse_owner(owner), fence, age, remaining(ms), records.mode_name(mode)
         )
+    return holders
+
+
+def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:
+    if reply is None:
+        return None
+    now_us, value, ttl_ms, sharers, queue = reply
+    holders, waiters = _read_holders(value, now_us, ttl_ms, sharers), []
     place = b"0"
     for owner, entry in queue:
         place, lapses, mode = entry.split(b" ", 3)[:3]
@@ -158,6 +172,11 @@ _TRANSFER = Kind(
 _DETACH = replace(_TRANSFER, grants=False)  # its caller holds already, so no grace need hold it up
 _CALL = Kind(_read_outcome, scripts.CALL, bulky=True, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
+_ATTEND = Kind(lambda reply, _at, _resent: bool(reply), scripts.ATTEND)
+_TAKE_OVER = Kind(
+    lambda reply, _at, _resent: Vacancy(reply[0] > 0, reply[1] / 1000 if reply[1] >= 0 else math.inf),
+    scripts.TAKE_OVER,
+)
 _INSPECT = Kind(_read_page, scripts.INSPECT)
 _SCAN: Kind[tuple[bytes, list[bytes]]] = Kind(lambda reply, _at, _resent: (reply[0], reply[1]))
 _WORD = template(b"%b")
@@ -190,9 +209,18 @@ def extend(keys: LockKeys, owner: bytes, mode: bytes, ttl: bytes, timeout: float
     return Request(_EXTEND, keys.slot, payload, timeout)
 
 
-def restore(keys: LockKeys, owner: bytes, mode: bytes, fence: int, ttl: float, by_ms: int) -> Request[bool]:
+def restore(keys: LockKeys, owner: bytes, mode: bytes, fence: int, ttl: float, grace: Grace) -> Request[bool]:
     """Writes a lease back after a restart. Its reply says whether the owner holds."""
-    return run(_RESTORE, keys, owner, mode, b"%d" % fence, milliseconds(ttl), b"%d" % by_ms)
+    return run(
+        _RESTORE,
+        keys,
+        owner,
+        mode,
+        b"%d" % fence,
+        milliseconds(ttl),
+        b"%d" % grace.ends_ms,
+        b"%d" % grace.began_ms,
+    )
 
 
 def release(keys: LockKeys, owner: bytes, rest: float, timeout: float, contended: bool) -> Request[Released]:
@@ -220,6 +248,19 @@ def keys_of_command(slot: int, command: list[bytes]) -> Request[list[bytes]]:
 
 def force_release(keys: LockKeys, owner: bytes, fence: int, channel: bytes) -> Request[bool]:
     return run(_FORCE_RELEASE, keys, owner, b"%d" % fence, channel)
+
+
+def attend(keyspace: Keyspace, keys: LockKeys, owner: bytes, options: Options, rest: float) -> Request[bool]:
+    arguments = owner, milliseconds(options.takeover), milliseconds(max(rest, 0)), options.ttl_ms
+    return run(_ATTEND, _with_presence(keyspace, keys), keyspace.channel(b""), *arguments)
+
+
+def take_over(keyspace: Keyspace, keys: LockKeys) -> Request[Vacancy]:
+    return run(_TAKE_OVER, _with_presence(keyspace, keys), keyspace.channel(b""))
+
+
+def _with_presence(keyspace: Keyspace, keys: LockKeys) -> LockKeys:
+    return replace(keys, more=(keyspace.companion(keys, b"presence"),))
 
 
 def inspect(keys: LockKeys, after: tuple[int, int] = (0, 0)) -> Request[Page | None]:

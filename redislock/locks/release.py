@@ -23,11 +23,11 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
     if log.isEnabledFor(logging.DEBUG):
         log.debug("releasing %s", lease)
     if len(claims) == 1:  # the usual case, without the lists and layers of the other
-        cleanup.pending += 1
         try:
+            cleanup.leaving.add(claims[0].owner)
             reply = yield from session.servers.release_one(claims[0].release(moment), 0)
         finally:
-            cleanup.pending -= 1
+            cleanup.leaving.discard(claims[0].owner)
         if type(reply) is Released:
             cleanup.released(claims[0], reply)
         if reply is not RELEASED:
@@ -47,7 +47,11 @@ def _conclude(
         if isinstance(reply, Failure):
             error = session.servers.unavailable(f"release lock {claim.keys.name!r}", reply, scripts.RELEASE)
         # A "not yours" after the deadline proves nothing. Nor does one in a restart's grace.
-        elif reply.was_held is False and now() < claim.deadline and not (yield from grace_of(session, claim)):
+        elif (
+            reply.was_held is False
+            and now() < claim.deadline
+            and not (yield from grace_of(session, claim.keys))
+        ):
             lease.lose(claim, GONE)
     if error:
         log.warning("%s. The lock will be released when Redis is back, or expire", error)

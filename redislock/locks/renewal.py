@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ..runtime import Runtime, Steps, log, now
-from ..transport import DOUBTED, Failure, Request, Transport
+from ..transport import DOUBTED, Failure, Grace, Request, Transport
 from .servers import Counts, Restore, Servers
 
 BATCH = 500
@@ -20,11 +20,11 @@ class Renewable(Protocol):
         """When to renew it, and its deadline. None once it has ended, which it does if that has passed."""
 
     def renewal(
-        self, now: float, ttl: float | None = None, restore_by: int = 0
+        self, now: float, ttl: float | None = None, grace: Grace | None = None
     ) -> tuple[Request[bool], float]:
         """The request that prolongs it by `ttl` or its own, and the deadline that this would earn.
 
-        With `restore_by`, the request also writes it back if a restart has lost it.
+        With a `grace`, the request also writes it back if a restart has lost it.
         """
 
     def renewed(self, reply: bool | Failure, deadline: float, now: float) -> bool:
@@ -45,9 +45,9 @@ class _Batch:
         if deadline < self.first_deadline:
             self.first_deadline = deadline
 
-    def restore(self, index: int, by_ms: int) -> Request[bool] | None:
+    def restore(self, index: int, grace: Grace) -> Request[bool] | None:
         item = self.items[index]
-        return item.renewal(now(), self.ttl, by_ms)[0] if item.schedule(now()) else None
+        return item.renewal(now(), self.ttl, grace)[0] if item.schedule(now()) else None
 
 
 def renew_on(
@@ -60,7 +60,7 @@ def renew_on(
         i for i, reply in enumerate(replies) if has_lost and type(reply) is Failure and reply.code == DOUBTED
     ]
     restores: dict[int, Request[bool]] = {}
-    graces: dict[object, int | Failure | None] = {}
+    graces: dict[object, Grace | Failure | None] = {}
     for index in [index for index, reply in enumerate(replies) if reply is False]:
         if shard := transport.shard(requests[index].slot):
             grace = graces[shard] = graces[shard] if shard in graces else (yield from shard.grace())

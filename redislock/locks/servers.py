@@ -6,14 +6,14 @@ from typing import Protocol
 
 from ..errors import LockUnavailable
 from ..runtime import Steps
-from ..transport import Failure, Request, Script, Transport
+from ..transport import Failure, Grace, Request, Script, Transport
 from .keys import LockKeys
 from .protocol import Busy, Incompatible, Released
 from .records import Reading
 from .state import LeaseState
 
-# Given the index of a renewal and the end of a server's grace: the request that writes it back, if any may.
-Restore = Callable[[int, int], Request[bool] | None]
+# Given the index of a renewal and a server's grace: the request that writes it back, if any may.
+Restore = Callable[[int, Grace], Request[bool] | None]
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from .protocol import Granted, Push
 from .renewal import BATCH, Watchdog
 from .servers import Counts, Servers
 from .state import HELD, WAITING, Claim
+from .takeover import Takeovers
 
 TICK = 1.0
 HELD_UP = 0.25
@@ -50,7 +51,7 @@ class Session:
         self._id = secrets.token_hex(10).encode()
         self.channel = self.keyspace.channel(self._id)
         self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
-        self.detaching: set[bytes] = set()  # owners that have ended here, but must stay in Redis
+        self.gaps = 0  # in subscriptions
         self._reaped = latest_death[0]
         self.closed = self.retired = False
         self._serial = itertools.count(1)
@@ -62,6 +63,7 @@ class Session:
         ]
         self.servers = config.servers(self, transports)
         self.watchdog = Watchdog(runtime, self.servers, self.counts, self.reap)
+        self.takeovers = Takeovers(runtime, transports[0], self.keyspace, self.watchdog)
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
         runtime.on_recover = self._recover
         with runtime.mutex:
@@ -88,6 +90,8 @@ class Session:
         if not claim.accept(grant, moment):
             return False
         self.watchdog.watch(claim, moment)
+        if claim.options.takeover:
+            self.takeovers.attend(claim)
         if claim.has_news:  # a push may have been missed while the reply was on its way
             self.watchdog.renew([claim])
         return True
@@ -95,6 +99,8 @@ class Session:
     def _drop(self, claim: Claim) -> None:
         self.claims.pop(claim.owner, None)
         self.watchdog.forget(claim)
+        if claim.options.takeover:
+            self.takeovers.forget(claim)
 
     @property
     def needs_pushes(self) -> bool:
@@ -113,7 +119,8 @@ class Session:
     def _hear(self, push: Push) -> None:
         claim = self.claims.get(push.owner)
         if claim is None:
-            unwanted = push.kind == b"grant" and not self.closed and push.owner not in self.detaching
+            # A second release could land before the owner's own, which would then report a loss.
+            unwanted = push.kind == b"grant" and not self.closed and push.owner not in self.cleanup.leaving
             if unwanted and (keys := self.keyspace.keys_of(push.key)):
                 self.servers.transports[0].send(
                     protocol.release(keys, push.owner, 0, REPLY_TIMEOUT, False), self._hear_grants
@@ -129,7 +136,12 @@ class Session:
         for grant in reply.grants if isinstance(reply, protocol.Released) else ():
             self._hear(grant)
 
+    def disconnected(self) -> None:
+        self.gaps += 1
+        self.takeovers.disconnected()
+
     def recheck(self, affected: Callable[[int], bool]) -> None:
+        self.takeovers.recheck()
         claims = [claim for claim in self.claims.values() if affected(claim.keys.slot)]
         self.watchdog.renew([claim for claim in claims if claim.state == HELD])
         for claim in claims:
@@ -169,7 +181,7 @@ class Session:
         self.runtime.call_at(planned := now() + TICK, lambda: self._tick(now() - planned))
 
     def _tick(self, lateness: float) -> None:
-        if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.pending:
+        if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.is_busy:
             self.shut_down()
         elif not self.runtime.stopped:
             self.reap()

@@ -8,7 +8,7 @@ A `Claim` is one attempt on one name, from its first request until it is given b
 - States only move right, and an owner string is never used again. So an undo that lands late can only
   remove what it was meant to.
 - A claim is relied on only until its `deadline`. That starts before Redis's expiry does, and is shorter.
-- Only a renewal that Redis confirmed before the deadline moves it.
+- Only what Redis confirmed before the deadline moves it later.
 
 A `LeaseState` is what one caller holds: a claim on each of its names. Re-entry shares a claim among leases.
 """
@@ -21,21 +21,22 @@ from typing import Protocol
 
 from ..errors import LockLost
 from ..runtime import Wakeup
-from ..transport import Failure, Request
+from ..transport import Failure, Grace, Request
 from . import protocol
 from .keys import LockKeys
 from .options import Options, covering, milliseconds, usable
 from .protocol import Granted, Push, Released
 
 WAITING, HELD, LOST, ENDED = range(4)
+RECONNECT_SHARE = 2 / 3  # of `takeover`. The rest is for learning of the gap, and for stopping.
 GONE = "its key is gone from Redis (forced, deleted, evicted, or lost in a restart)"
 
 
 class Claim:
     __slots__ = (
-        "_hold_ends", "_on_end", "_pushed", "_renew_at", "_renews", "_rests_until", "_wakeup", "deadline",
-        "fence", "has_news", "keys", "leases", "mode", "options", "owner", "revoked", "settled",
-        "state", "waited",
+        "_cutoff", "_hold_ends", "_on_end", "_pushed", "_renew_at", "_renews", "_rests_until", "_wakeup",
+        "deadline", "fence", "has_news", "keys", "leases", "mode", "options", "owner", "paid_until",
+        "revoked", "settled", "state", "waited",
     )  # fmt: skip
 
     def __init__(
@@ -45,7 +46,8 @@ class Claim:
         self.state, self._on_end = WAITING, on_end
         self.leases: list[LeaseState] = []
         self.fence = 0
-        self.deadline = self._renew_at = 0.0
+        self.deadline = self.paid_until = self._renew_at = 0.0
+        self._cutoff = math.inf  # the deadline is the earlier of this and `paid_until`
         self._renews, self._hold_ends, self._rests_until = True, math.inf, 0.0  # renew, max_hold, min_hold
         self.waited = False
         self.settled = False  # Redis is known to have no trace of it
@@ -99,15 +101,30 @@ class Claim:
         options = self.options
         self._renews, self._hold_ends = options.renew, now + options.max_hold
         self._rests_until = now + options.min_hold
-        self._move_deadline(min(self.deadline, self._hold_ends))
+        self._move_deadline(min(self.paid_until, self._hold_ends))
 
     def _move_deadline(self, deadline: float) -> None:
         options = self.options
         due = deadline - options.usable + options.ttl / 3
-        self.deadline = deadline
+        self.paid_until = deadline
+        self.deadline = deadline if deadline < self._cutoff else self._cutoff
         self._renew_at = (
             due - due % options.grain if self._renews and deadline < self._hold_ends else math.inf
         )
+
+    def cut_off(self, now: float) -> None:
+        """With `takeover`: Redis may be counting the time for which its subscription has been gone."""
+        self._cutoff = min(self._cutoff, now + self.options.takeover * RECONNECT_SHARE)
+        self.deadline = min(self.deadline, self._cutoff)
+
+    def reconnected(self, now: float) -> None:
+        """Redis has stopped that count."""
+        if now < self.deadline:
+            self._cutoff, self.deadline = math.inf, self.paid_until
+
+    def rest(self, now: float) -> float:
+        """What is left of its min_hold."""
+        return self._rests_until - now
 
     # The three methods that renewal sees.
 
@@ -117,7 +134,7 @@ class Claim:
         return (self._renew_at, self.deadline) if self.state == HELD else None
 
     def renewal(
-        self, now: float, ttl: float | None = None, restore_by: int = 0
+        self, now: float, ttl: float | None = None, grace: Grace | None = None
     ) -> tuple[Request[bool], float]:
         options = self.options
         if ttl is None and self._renews and now + options.usable < self._hold_ends:
@@ -125,12 +142,10 @@ class Claim:
         else:  # with a ttl of 0, the script only checks
             wanted = min(options.ttl * self._renews if ttl is None else ttl, covering(self._hold_ends - now))
             ttl_ms, deadline = milliseconds(wanted), min(now + usable(wanted), self._hold_ends)
-        rest = (
-            self._rests_until - now
-        )  # Redis keeps the key for min_hold, but the lease counts on none of that
-        if restore_by and self.leases:  # a cache's load has none: an invalidation may have voided it
-            life = max(covering(max(deadline, self.deadline) - now), rest)
-            return protocol.restore(self.keys, self.owner, self.mode, self.fence, life, restore_by), deadline
+        rest = self.rest(now)  # Redis keeps the key for that long, but the lease counts on none of it
+        if grace and self.leases:  # a cache's load has none: an invalidation may have voided it
+            life = max(covering(max(deadline, self.paid_until) - now), rest)
+            return protocol.restore(self.keys, self.owner, self.mode, self.fence, life, grace), deadline
         if rest * 1000 > int(ttl_ms):
             ttl_ms = milliseconds(rest)
         return protocol.extend(self.keys, self.owner, self.mode, ttl_ms, options.reply_timeout), deadline
@@ -142,8 +157,8 @@ class Claim:
         if reply is False:
             self.lose(GONE)
         elif reply is True:
-            moved = deadline > self.deadline
-            self._move_deadline(deadline if moved else self.deadline)
+            moved = deadline > self.paid_until
+            self._move_deadline(deadline if moved else self.paid_until)
             return moved
         else:
             grain = min(self.options.grain, 0.25)
@@ -153,6 +168,7 @@ class Claim:
     def expire(self, now: float) -> None:
         if now >= self.deadline and self.state == HELD:
             late = "it could not be renewed in time" if self._renews else "its ttl ran out"
+            late = "its connection was gone for most of `takeover`" if now < self.paid_until else late
             self.lose("it reached max_hold" if self.deadline >= self._hold_ends else late)
 
     def lose(self, cause: str) -> None:
@@ -203,16 +219,9 @@ class Observer(Protocol):
 
 class LeaseState:
     __slots__ = (
-        "_lost_name",
-        "claims",
-        "ended",
-        "granted",
-        "keys",
-        "loss",
-        "observer",
-        "options",
+        "_lost_name", "_watchers", "claims", "ended", "granted", "keys", "loss", "observer", "options",
         "statement",
-    )
+    )  # fmt: skip
 
     def __init__(
         self, keys: tuple[LockKeys, ...], options: Options, observer: Observer | None = None
@@ -221,6 +230,7 @@ class LeaseState:
         self.claims: list[Claim] = []
         self.granted = self.ended = False
         self.loss: str | None = None
+        self._watchers: tuple[Wakeup, ...] = ()
         self.statement: Callable[[], object] | None = None  # a weak reference, dead once its block is left
 
     def __str__(self) -> str:
@@ -281,8 +291,20 @@ class LeaseState:
     def lose(self, claim: Claim, cause: str) -> None:
         if self.loss is None:
             self.note_loss(claim, f"was lost: {cause}; treat the work done under it as unprotected")
+            self._wake_watchers()
             if self.granted and self.observer:
                 self.observer._on_lost()
+
+    def watch(self, watcher: Wakeup) -> None:
+        """It is set at a loss or the end."""
+        self._watchers += (watcher,)
+
+    def unwatch(self, watcher: Wakeup) -> None:
+        self._watchers = tuple(each for each in self._watchers if each is not watcher)
+
+    def _wake_watchers(self) -> None:
+        for watcher in self._watchers:
+            watcher.set()
 
     def note_loss(self, claim: Claim, what: str) -> None:
         self._lost_name = claim.keys.name
@@ -306,6 +328,8 @@ class LeaseState:
     def end(self) -> list[Claim]:
         """Stops saying `held`. Returns the claims that Redis must be told about. It may be called again."""
         self.ended, self.statement, unsettled = True, None, []
+        if self._watchers:
+            self._wake_watchers()
         for claim in self.claims:
             if self in claim.leases:
                 claim.leases.remove(self)

@@ -74,6 +74,8 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         checked = super()._options(limit, options)
         if checked.mode != EXCLUSIVE:
             raise unsupported("a shared lock or semaphore")
+        if checked.takeover:
+            raise unsupported("takeover")
         return checked
 
 

@@ -257,7 +257,7 @@ def unavailable(doing: str, failure: Failure, script: Script | None) -> LockUnav
     if script and failure.unsupported and (command := script.command_behind(cause)):
         cause, advice = f"{command} was refused: {cause}", ADVICE["NOPERM"]
     error = LockUnavailable(f"cannot {doing}: {cause}" + (f"; {advice}" if advice else ""))
-    error.__cause__ = failure.cause
+    error.__cause__, error._may_pass = failure.cause, failure.may_pass
     return error
 
 

@@ -61,6 +61,11 @@ class Failure(NamedTuple):
         return self.code in _TRANSIENT
 
     @property
+    def may_pass(self) -> bool:
+        """Without a change to the client's settings or rights, though perhaps not soon."""
+        return self.transient or self.code in (EVICTING, "OOM", "MISCONF") or "max number of" in self.message
+
+    @property
     def unsupported(self) -> bool:
         """The server is well, but lacks this command or denies it to this user."""
         return self.code in ("ERR", "NOPERM") and "max number of clients" not in self.message

@@ -13,7 +13,7 @@ from .pool import Pool
 from .resp import Reply, pack
 from .site import Site
 from .subscriber import Subscriber
-from .trust import Inquiries, Run
+from .trust import Grace, Inquiries, Run
 
 VERIFY_EVERY = 0.1  # that a primary with replicas is not being replaced, for those who only read
 
@@ -34,12 +34,14 @@ class Shard(Protocol):
     def verify(self) -> Steps[Failure | None]:
         """Why this may no longer be the primary."""
 
-    def grace(self) -> Steps[int | Failure | None]:
-        """If it has just restarted: until when, in ms of its own clock, leases may write themselves back."""
+    def grace(self) -> Steps[Grace | Failure | None]:
+        """None unless it has just restarted."""
 
     def listen(self) -> bytes | None:
         """How a script can push to the owner from here. Until it can, this subscribes and returns None."""
 
+    @property
+    def can_push(self) -> bool: ...
     def hears(self, channel: bytes) -> bool: ...
     def expect_push(self, alone: bool) -> Source | None: ...
     def any_slot(self) -> int | None: ...
@@ -144,6 +146,10 @@ class Node:
             self.subscriber.start()
         return self.subscriber.address
 
+    @property
+    def can_push(self) -> bool:
+        return not self.subscriber.is_closed
+
     def hears(self, channel: bytes) -> bool:
         is_subscribed = bool(self.listen()) and channel in self.subscriber.channels
         return is_subscribed and not self.trust.replicas.is_doubted(now())
@@ -196,7 +202,9 @@ class Node:
             self._topology.suspect(self)
         return objection
 
-    def grace(self) -> Steps[int | Failure | None]:
-        if self.run.grace_ends == math.inf and (failure := (yield from self.inquiries.consult_record())):
-            return failure
-        return self.run.grace_ends_ms if now() < self.run.grace_ends else None
+    def grace(self) -> Steps[Grace | Failure | None]:
+        failures = 0
+        while self.run.grace_ends == math.inf:
+            if (failure := (yield from self.inquiries.consult_record())) and (failures := failures + 1) > 2:
+                return failure
+        return self.run.grace if now() < self.run.grace_ends else None

@@ -29,6 +29,9 @@ class Owner(Protocol):
     def shard_channel(self, slot: int) -> bytes: ...
     def server_key(self, slot: int) -> bytes: ...
     def pushed(self, message: bytes) -> None: ...
+    def disconnected(self) -> None:
+        """A subscription has ended, so the server may take us for gone."""
+
     def recheck(self, affected: Callable[[int], bool]) -> None:
         """A push or a reply may have been missed in those slots."""
 

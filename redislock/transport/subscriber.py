@@ -55,7 +55,7 @@ class Subscriber:
         self._delay = self.heard_at = self._probed_at = self._pardoned = 0.0
         self.echoes: dict[int, float] = {}  # by slot: when we sent the latest that came by way of its primary
         self._timing = host.pools[0].timing
-        self._closed = self._is_connected = False
+        self.is_closed = self._is_connected = False
         self._has_shard_channels = True
 
     def start(self) -> None:
@@ -63,7 +63,7 @@ class Subscriber:
         self.dormant = False
 
     def _connect(self) -> None:
-        if self._closed or self.wire:
+        if self.is_closed or self.wire:
             return
         owner, slot = self._site.owner, self._host.any_slot()
         self.queue = [(b"SUBSCRIBE", channel) for channel in (*self._site.listeners, owner.channel)]
@@ -206,11 +206,12 @@ class Subscriber:
     def _disconnect(self) -> None:
         self.address, self.channels = None, set()
         if self.wire:
+            self._site.owner.disconnected()
             self.wire.close()
             self._site.tell_listeners_of_gap()
             self.wire = None
 
     def close(self) -> None:
-        self._closed, self.dormant = True, False
+        self.is_closed, self.dormant = True, False
         self._site.runtime.cancel(self._retry)
         self._disconnect()

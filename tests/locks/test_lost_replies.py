@@ -151,3 +151,23 @@ async def test_an_exit_during_an_outage_logs_returns_and_releases_later(world, p
     assert "cannot release lock 'a'" in caplog.text
     proxy.resume()
     await world.until(lambda: leftovers(db) == [], 5)
+
+
+async def test_a_grant_that_is_pushed_late_does_not_race_its_holders_release(world, proxy, other):
+    """A second release could land first, on another connection, and the holder's own would report a loss."""
+    client, holder = await world.listening(proxy.url), await other.lock("a").acquire()
+    waiter = world.spawn(client.lock("a", ttl=3).acquire())
+    await world.queued(other, "a", 1)
+    proxy.hold("pushes")
+    await holder.release()
+    lease = await waiter  # by its next heartbeat
+    proxy.requests.clear()
+    proxy.hold("replies")
+    releasing = world.spawn(lease.release())
+    await world.until(lambda: proxy.has_seen(scripts.RELEASE.sha))
+    proxy.flow("pushes")
+    await world.sleep(0.1)
+    proxy.resume()
+    await releasing
+    await client.inspect("a")
+    assert b"".join(proxy.requests).count(scripts.RELEASE.sha) == 1

@@ -6,6 +6,7 @@ import pytest
 
 from redislock import LockLost, LockTimeout, LockUnavailable
 from redislock.locks import scripts
+from redislock.transport import Grace
 
 from ..support.deployments import land_late, leftovers
 from ..support.world import real
@@ -70,7 +71,7 @@ async def test_a_write_back_keeps_it(client, db):
     (claim,) = real(await client.lock("a", min_hold=100).acquire())._state.claims
     db.flushall()
     db.script_load(scripts.RESTORE.source)
-    request, _ = claim.renewal(claim.deadline - 1, restore_by=2**50)
+    request, _ = claim.renewal(claim.deadline - 1, grace=Grace(1, 2**50))
     assert land_late(db, request.payload) == 1
     assert db.ttl("lock:a") > 60
 

@@ -253,7 +253,9 @@ class Machine(RuleBasedStateMachine):
     @rule(seat=SEATS, ttl=TTLS)
     def write_back(self, seat, ttl):
         (owner, claim), model = self.survivors[seat % len(self.survivors)], self.model
-        reply = self.store.run(scripts.RESTORE, owner, claim.mode, claim.fence, ttl, NEVER * self.in_grace)
+        reply = self.store.run(
+            scripts.RESTORE, owner, claim.mode, claim.fence, ttl, NEVER * self.in_grace, NEVER
+        )
         stored = model.holders.get(owner)
         if stored and stored.fence == claim.fence:
             assert reply == 1

@@ -170,6 +170,6 @@ async def test_a_release_that_a_node_missed_reaches_it_when_it_is_back(world, no
     async with client.lock("a"):
         await world.until(lambda: copies(nodes) == 5)
         proxy.go_down()
-    await world.until(lambda: copies(nodes) == 1 and not session_of(client).cleanup.pending)
+    await world.until(lambda: copies(nodes) == 1 and not session_of(client).cleanup.is_busy)
     proxy.resume()
     await world.until(lambda: not copies(nodes), 3)

@@ -1,5 +1,7 @@
 """A server crashes, and comes back empty or from a snapshot."""
 
+import time
+
 import pytest
 
 import redislock
@@ -97,6 +99,31 @@ async def test_a_ticket_made_during_the_grace_is_adopted(world, server, proxy, o
         await lease.extend(60)
     adopted = await other.adopt(await lease.detach())
     assert adopted.fence > lease.fence and await is_stored(other, adopted)
+
+
+async def test_a_hand_over_during_the_grace_gives_way_to_the_holder(world, server, proxy, other, db):
+    lease = await (await world.listening(proxy.url, restart_grace=60)).lock("a").acquire()
+    proxy.go_down()
+    await crash(world, server)
+    with pytest.raises(LockUnavailable):  # with which the grace begins
+        await world.client(restart_grace=60).lock("b").try_acquire()
+    # As a release would, to a waiter of a snapshot.
+    db.set("lock:a", f"redislock/1 x {int(time.time() * 1e6) + 2000} ab-1 1 host ", px=60_000)
+    proxy.resume()
+    await lease.extend(60)
+    assert await is_stored(other, lease)
+
+
+@pytest.mark.parametrize("request_", ["call", "release"])
+async def test_a_lost_reply_about_the_grace_is_no_loss(world, server, proxy, request_):
+    lease = await (await world.listening(proxy.url)).lock("a").acquire()
+    proxy.hold("pushes")
+    proxy.lose_reply_to(b"KEPT_FOR_MS")  # server.lua
+    proxy.go_down()
+    await crash(world, server)
+    proxy.resume("requests")
+    await (lease.call("PING") if request_ == "call" else lease.release())
+    assert proxy.has_seen(b"KEPT_FOR_MS") and not lease.lost
 
 
 async def test_a_ticket_does_not_wait_for_the_grace(world, server, db):

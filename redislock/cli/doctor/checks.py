@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
+from ...transport import Grace
 from ...transport.trust.judge import WAIT_MS
 from ..text import counted, span
 from .findings import Finding, Level
@@ -66,7 +67,7 @@ def _restart(primary: Primary) -> Finding:
     run, uptime = primary.node.run, int(primary.info.get("uptime_in_seconds", 0))
     if primary.info.get("loading") == "1":
         return Finding("restart", Level.WARNING, "it is loading its data, and grants nothing", "wait for it")
-    if type(primary.client._run(lambda _: primary.node.grace())) is int:
+    if type(primary.client._run(lambda _: primary.node.grace())) is Grace:
         detail = "it has just started: nothing is granted while holders write their leases back"
         return Finding("restart", Level.WARNING, detail, "wait for restart_grace, 2 s by default")
     from_snapshot = "; cached values and filters from its snapshot count as absent"

@@ -23,7 +23,7 @@ class Supervisor:
         # How long before the lease's end each signal goes. A healthy lease has two thirds of its ttl left.
         self._term_lead = min(ttl / 4, max_hold / 4, 10.0)
         self._kill_lead = min(ttl / 10, max_hold / 10, 1.0)
-        self._lease_ends = now() + lease.remaining
+        self._lease_ends = self._paid_until()
         self._cause: str | None = None  # why the job is being ended
 
     def run(self) -> int:
@@ -39,6 +39,10 @@ class Supervisor:
         if self._cause:
             raise LockLost(f"ended the command because lock {lease.name!r} {self._cause}", name=lease.name)
         return status
+
+    def _paid_until(self) -> float:
+        """Not `remaining`, which falls during each reconnection under --takeover. A loss wakes us."""
+        return self._lease._state.claims[0].paid_until if self._lease.held else now()
 
     @property
     def _kill_time(self) -> float:
@@ -73,7 +77,7 @@ class Supervisor:
         """Once TERM is due there is no way back: a job that has been told to stop has not done its work."""
         if self._cause:
             return
-        self._lease_ends = now() + self._lease.remaining
+        self._lease_ends = self._paid_until()
         if now() < self._lease_ends - self._term_lead:
             self._job.kill_at(self._kill_time)
         elif self._lease_ends > self._hold_ends - self._kill_lead:

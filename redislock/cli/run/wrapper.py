@@ -29,6 +29,7 @@ def run(
     ttl: float | None,
     min_hold: float | None,
     max_hold: float | None,
+    takeover: float | None,
     label: str | None,
     restart_grace: float | None,
     allow_eviction: bool,
@@ -41,6 +42,7 @@ def run(
         "ttl": ttl,
         "min_hold": min_hold,
         "max_hold": max_hold,
+        "takeover": takeover,
         # Not the arguments, which may hold a secret.
         "label": os.path.basename(command[0])[:LONGEST_DEFAULT_LABEL] if label is None else label,
         "on_lost": lambda _lease: inbox.wake(),

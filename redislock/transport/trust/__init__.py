@@ -11,6 +11,6 @@
 
 from .inquiries import Inquiries
 from .judge import Check, Trust
-from .runs import DEFAULT_GRACE, Run
+from .runs import DEFAULT_GRACE, Grace, Run
 
-__all__ = ["DEFAULT_GRACE", "Check", "Inquiries", "Run", "Trust"]
+__all__ = ["DEFAULT_GRACE", "Check", "Grace", "Inquiries", "Run", "Trust"]

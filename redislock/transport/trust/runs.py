@@ -1,12 +1,20 @@
 """Whether a server has just restarted, and so may have lost its newest writes."""
 
 import math
+from typing import NamedTuple
 
 from . import info
 
 DEFAULT_GRACE = 2.0
 LONGEST_LOAD = 3600  # a server that is older than this is not taken to have been loading until just now
 FIRST_START = b"redislock-first-start.conf"  # redislock.testing's servers, which have had no lock to lose
+
+
+class Grace(NamedTuple):
+    """The time in which leases may write themselves back, by the server's clock."""
+
+    began_ms: int
+    ends_ms: int
 
 
 class Run:
@@ -35,10 +43,10 @@ class Run:
         is_past = not self.is_young or (self.writable_by_ms is not None and uptime > grace + 1)
         self._grace = grace if may_have_lost and not is_past else 0.0
         self.grace_ends = math.inf if self._grace else 0.0  # by our clock; unknown until `began`
-        self.grace_ends_ms = 0  # by the server's
+        self.grace = Grace(0, 0)
         self.swept: set[bytes] = set()  # prefixes under which nothing of a snapshot's cache is left
 
     def began(self, writable_ms: int, server_ms: int, now: float) -> None:
         if self.grace_ends == math.inf:
-            self.grace_ends_ms = writable_ms + math.floor(self._grace * 1000)
-            self.grace_ends = now + min((self.grace_ends_ms - server_ms) / 1000, self._grace)
+            self.grace = Grace(writable_ms, writable_ms + math.floor(self._grace * 1000))
+            self.grace_ends = now + min((self.grace.ends_ms - server_ms) / 1000, self._grace)

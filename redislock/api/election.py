@@ -1,0 +1,160 @@
+"""`Election` and `AsyncElection`: a lock that is taken again after each loss, and that others can watch."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Generic, TypeVar
+
+from ..coordination import election
+from ..errors import LockLost, LockUnavailable
+from ..locks.options import WaitOptions, shown
+from ..locks.session import Session
+from ..runtime import Steps, T, from_signal_handler, log, now, sleep
+from .lease import AsyncLease, Lease
+from .lock import AsyncLock, Lock
+
+LockType = TypeVar("LockType", Lock, AsyncLock)
+SHORTEST_ROUND = 0.1  # so that terms which fail at once do not spin
+
+
+def with_id(id: str | None, options: WaitOptions) -> WaitOptions:
+    if refused := {"label", "shared", "if_busy"} & set(options):
+        raise TypeError(
+            f"an election has one leader, which is known by its `id`; leave out `{refused.pop()}`"
+        )
+    if id is not None and not (isinstance(id, str) and id):
+        raise (ValueError if id == "" else TypeError)(f"id must be some text, not {shown(id)}")
+    return {**options, "label": id}
+
+
+class _Candidacy:
+    """Decides, after each round of standing and leading, whether there is another."""
+
+    def __init__(self, lock: Lock | AsyncLock, session: Session) -> None:
+        self._lock, self._session, self._outage = lock, session, election.Outage()
+        self._standing_since = self._round_began = now()
+        self._setback: Exception | None = None
+        self._lease: Lease | AsyncLease | None = None
+        self._failed_while_leading = False
+
+    @contextlib.contextmanager
+    def round(self) -> Iterator[None]:
+        """Swallows what a loss or an outage has caused."""
+        self._lease, self._failed_while_leading, self._round_began = None, False, now()
+        try:
+            yield
+        except Exception as error:
+            if self._lease:
+                self._standing_since = now()
+            is_deposed = self._lease and not self._failed_while_leading
+            is_outage = isinstance(error, LockUnavailable) or (
+                isinstance(error, LockLost) and not self._lease
+            )
+            has_time = self._lease or now() < self._standing_since + self._lock._options.timeout
+            if from_signal_handler(error) or not (is_deposed or (is_outage and has_time)):
+                raise
+            if not isinstance(error, LockLost | LockUnavailable):
+                log.warning(
+                    "the leader of %r raised after its term had ended", self._lock.name, exc_info=error
+                )
+            self._setback = error
+
+    @contextlib.contextmanager
+    def term(self, lease: Lease | AsyncLease) -> Iterator[None]:
+        self._lease = lease
+        self._outage.is_over()
+        try:
+            yield
+        except Exception:
+            self._failed_while_leading = not lease.lost
+            raise
+
+    def announce(self) -> Steps[None]:
+        return election.announce(self._session, self._lock._keys[0], self._lock._options.ttl)
+
+    def pause(self) -> Steps[None]:
+        if isinstance(self._setback, LockUnavailable):
+            yield from self._outage.endure(self._session, self._setback)
+        yield sleep(self._round_began + SHORTEST_ROUND - now())
+
+
+class BaseElection(Generic[LockType]):
+    def __init__(self, lock: LockType) -> None:
+        self._lock: LockType = lock
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._lock.name
+
+
+class Election(BaseElection[Lock]):
+    """Leader election, for threads. Candidates take their turns in order of arrival."""
+
+    def run(self, lead: Callable[[Lease], T]) -> T:
+        """Calls `lead(lease)` in each term, and stands again after a loss or an outage.
+
+        It ends when `lead` returns or raises while it is leading, with that result.
+        """
+        if not callable(lead) or inspect.iscoroutinefunction(lead):
+            raise TypeError(f"run() takes a `def` that is given the lease, not {shown(lead)}")
+        session, driver = self._lock._client._engine()
+        candidacy = _Candidacy(self._lock, session)
+        while True:
+            try:
+                with candidacy.round(), self._lock as lease, candidacy.term(lease):
+                    driver.run(candidacy.announce())
+                    return lead(lease)
+            finally:
+                driver.run(candidacy.announce())
+            driver.run(candidacy.pause())
+
+    def leader(self) -> str | None:
+        """The id of the leader, or None."""
+        session, driver = self._lock._client._engine()
+        return driver.run(election.leader(session, self._lock._keys[0]))
+
+    def watch(self) -> Iterator[str | None]:
+        """The present leader and then each change, by push. It goes on through an outage."""
+        session, driver = self._lock._client._engine()
+        watch = election.Watch(session, self._lock._keys[0])
+        while True:
+            yield driver.run(watch.next_leader())
+
+
+class AsyncElection(BaseElection[AsyncLock]):
+    """Leader election, for asyncio and trio. A loss cancels `lead`, unless `cancel_on_lost=False`."""
+
+    async def run(self, lead: Callable[[AsyncLease], Awaitable[T]]) -> T:
+        """Awaits `lead(lease)` in each term, and stands again after a loss or an outage.
+
+        It ends when `lead` returns or raises while it is leading, with that result.
+        """
+        if not callable(lead):
+            raise TypeError(f"run() takes an `async def` that is given the lease, not {shown(lead)}")
+        session, driver = self._lock._client._engine()
+        candidacy = _Candidacy(self._lock, session)
+        while True:
+            try:
+                with candidacy.round():
+                    async with self._lock as lease:
+                        with candidacy.term(lease):
+                            await driver.run(candidacy.announce())
+                            return await lead(lease)
+            finally:
+                await driver.run(candidacy.announce())
+            await driver.run(candidacy.pause())
+
+    async def leader(self) -> str | None:
+        """The id of the leader, or None."""
+        session, driver = self._lock._client._engine()
+        return await driver.run(election.leader(session, self._lock._keys[0]))
+
+    async def watch(self) -> AsyncIterator[str | None]:
+        """The present leader and then each change, by push. It goes on through an outage."""
+        session, driver = self._lock._client._engine()
+        watch = election.Watch(session, self._lock._keys[0])
+        while True:
+            yield await driver.run(watch.next_leader())
