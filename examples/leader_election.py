@@ -1,28 +1,28 @@
 """Three nodes elect a leader. One leader is killed and the next resigns; each time another takes over.
 
-The leader is whoever holds the lock, the others stand in its queue, and the fence numbers the term.
+The others stand by in order, and the fence numbers the term. `takeover` replaces a killed leader in a second.
 """
 
 import signal
 import sys
 import time
-from contextlib import suppress
 from multiprocessing import Process
 
 from redis import Redis
 
-from redislock import Client, LockLost
+from redislock import Client, Lease
 from redislock.testing import Server
 
 
 def node(url: str, name: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # leaves the block, which hands over at once
+    def lead(lease: Lease) -> None:
+        lease.call("RPUSH", "announcements", f"{name} {lease.fence}")
+        while not lease.wait_lost(timeout=0.05):
+            pass  # the leader's work, in short steps
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # leaves `run`, which hands over at once
     with Client(url) as client:
-        while True:  # a leader that loses the lock stands again
-            with suppress(LockLost), client.lock("leader", ttl=2, label=name) as lease:
-                lease.call("RPUSH", "announcements", f"{name} {lease.fence}")
-                while lease.held:
-                    time.sleep(0.05)  # the leader's work, in short steps
+        client.election("leader", id=name, takeover=1).run(lead)  # stands again after a loss or an outage
 
 
 def main(url: str) -> None:

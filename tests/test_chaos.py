@@ -22,7 +22,9 @@ THINK = 0.005  # leaves the processor to the other tests
         ("sentinel", "failover_by_crash failover_by_command"),
         ("cluster", "failover_by_crash migrate_slot"),
         ("quorum", "restart_minority stop_holder"),
-        pytest.param("replicated", "raise_in_handlers fork_with_hooks fork_without_hooks", id="processes"),
+        pytest.param(
+            "replicated", "raise_in_handlers fork_with_hooks fork_without_hooks take_over", id="processes"
+        ),
         pytest.param("lone", "slow_link reach_maxclients", id="network"),
     ],
     ids=lambda value: "short" if " " in value else value,

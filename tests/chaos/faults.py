@@ -9,7 +9,7 @@ import os
 import signal
 import time
 
-from redislock import Client, LockUnavailable
+from redislock import Client, LockTimeout, LockUnavailable
 from redislock.locks import scripts
 from redislock.transport.trust.inquiries import FAILOVER_PAUSE
 
@@ -107,6 +107,19 @@ def stop_holder(run, random):
 
 def stop_waiter(run, random):
     _stop(run, random, WAITING, a_while(random))
+
+
+def take_over(run, random):
+    """A holder with a ttl of 30 s is stopped, and must keep its lock. Then it is killed, and must not."""
+    worker = random.choice(run.fleet.workers)
+    run.order([worker], "hold_until_killed", name := f"taken-over-{worker.label}", TTL)
+    with Client(run.scenario.urls()[0], ttl=TTL) as client:
+        lock = client.lock(name, takeover=TTL)
+        with frozen(worker), contextlib.suppress(LockTimeout), lock.acquire(1.5 * TTL):
+            run.verdict.fail("two holders", f"{name} was taken from a holder that was only stopped")
+        run.fleet.kill(worker)
+        lock.acquire(10).release()
+    run.fleet.start(worker.seat)
 
 
 def force_release(run, random):

@@ -18,7 +18,7 @@ from redislock.testing import Server
 from ..support.deployments import connect, leftovers
 from . import checker
 from .database import Database
-from .faults import OF_REDISLOCK, count_of
+from .faults import OF_REDISLOCK, count_of, take_over
 from .fleet import Fleet
 from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
@@ -50,6 +50,7 @@ class Plan:
     @property
     def deck(self):
         deck = [each for each in SCENARIOS[self.scenario].deck if not self.only or each.__name__ in self.only]
+        deck = [each for each in deck if self.library == "redislock" or each is not take_over]
         return [each for each in deck if self.library != "redis-py" or each not in OF_REDISLOCK]
 
     def schedule(self):
@@ -100,6 +101,8 @@ class Run:
         self.paces, self.styles = scenario.paces, scenario.styles
         if plan.library == "redis-py":
             self.paces, self.styles = (BUSY, SLOW), ("exclusive", "fenced")
+        if plan.library == "released":
+            self.paces = tuple(pace for pace in self.paces if not pace.takeover)
         self.names = [
             name for pace in self.paces if pace is not CACHED for name in names_of(pace, self.styles)
         ]

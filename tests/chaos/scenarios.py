@@ -10,13 +10,13 @@ from ..support import deployments, separable
 from ..support.deployments import await_replicas, connect, wait_for
 from ..support.proxy import Proxy
 from . import faults, server_faults
-from .workload import BUSY, CACHED, LASTING, SLOW, STYLES
+from .workload import BUSY, CACHED, LASTING, SLOW, STANDBY, STYLES
 
 COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER, *faults.OF_REDISLOCK)
 
 
 class Scenario(contextlib.ExitStack):
-    paces = (BUSY, SLOW, CACHED)
+    paces = (BUSY, SLOW, CACHED, STANDBY)
     styles = tuple(STYLES)
     is_separable = False  # by a partition, which needs a network namespace
     is_slow = False  # so it goes through its faults only once
@@ -59,6 +59,7 @@ class Lone(Scenario):
         *faults.OF_LINKS,
         faults.delay_call,
         faults.force_release,
+        faults.take_over,
         faults.stop_server,
         *server_faults.RESTARTS,
         *server_faults.EVICTIONS,
@@ -73,6 +74,7 @@ class Replicated(Scenario):
         *COMMON,
         *faults.OF_LINKS,
         faults.force_release,
+        faults.take_over,
         faults.stop_replica,
         faults.restart_replica,
         server_faults.load_replica,
@@ -120,7 +122,7 @@ class FailsOver(Scenario):
 
 
 class Sentinel(FailsOver):
-    deck = (*COMMON, *faults.FAILOVERS, faults.force_release)
+    deck = (*COMMON, *faults.FAILOVERS, faults.force_release, faults.take_over)
 
     def deploy(self):
         return deployments.Sentinel(replicas=1)
@@ -162,7 +164,14 @@ class Sentinel(FailsOver):
 
 
 class Cluster(FailsOver):
-    deck = (*COMMON, *faults.FAILOVERS, faults.force_release, faults.migrate_slot, faults.migrate_slot)
+    deck = (
+        *COMMON,
+        *faults.FAILOVERS,
+        faults.force_release,
+        faults.take_over,
+        faults.migrate_slot,
+        faults.migrate_slot,
+    )
 
     def deploy(self):
         return deployments.Cluster(replicas=1)

@@ -133,6 +133,10 @@ class Process:
         except LockLost:
             witness.after_loss()
 
+    async def hold_until_killed(self, name, takeover):
+        lease = await self.client.lock(name, ttl=30, takeover=takeover).acquire()
+        return lease.token
+
     async def covet(self, names, ttl):
         """Asks once for each name that another worker keeps. If it gets one, the history shows that."""
         await self.world.gather(self._try(name, ttl) for name in names if name != self.kept.name)

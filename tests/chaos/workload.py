@@ -35,6 +35,7 @@ class Pace(NamedTuple):
     mutexes: int
     ttl: float
     longest_work: float
+    takeover: float | None = None
 
     def names(self, kind):
         # The braces put a name's other keys in its slot.
@@ -45,7 +46,8 @@ BUSY = Pace("busy", actors=3, mutexes=8, ttl=TTL, longest_work=0)
 SLOW = Pace("slow", actors=2, mutexes=2, ttl=TTL, longest_work=0.02)
 LASTING = Pace("lasting", actors=1, mutexes=2, ttl=6, longest_work=0.1)  # its leases outlive a failover
 CACHED = Pace("cached", actors=2, mutexes=0, ttl=TTL, longest_work=0)  # its actors are in cached.py
-PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED)}
+STANDBY = Pace("standby", actors=1, mutexes=2, ttl=3, longest_work=0.1, takeover=1.5)
+PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED, STANDBY)}
 
 
 def names_of(pace, styles):
@@ -67,11 +69,14 @@ def lock_for(client, style, names, **options):
 class Witness:
     """Records for how long one lease said `held`. It never claims more than the lease did."""
 
-    def __init__(self, writer, lease, fences, style, asked):
+    def __init__(self, writer, lease, fences, style, asked, takeover=None):
         self.writer, self.lease, self.fences = writer, lease, fences
         self.style, self.asked = style, asked
         self.start = time.monotonic()
         self.seen = self.promised = 0.0
+        self.most = (
+            takeover * 2 / 3 if takeover else math.inf
+        )  # that it can promise: its connection may close
 
     def _record(self, state, until):
         if self.seen:
@@ -80,7 +85,7 @@ class Witness:
 
     def look(self):
         moment = time.monotonic()  # first, so that a pause between the two can only shorten the claim
-        if not (remaining := self.lease.remaining):
+        if not (remaining := min(self.lease.remaining, self.most)):
             return False
         self.seen = moment
         if moment + remaining > self.promised + LOOK_EVERY:
@@ -117,10 +122,13 @@ class Actor:
         if self.pace is not BUSY:  # faults pick their victims among the others
             self.writer.write(names[0], style, asked)
         timeout = self.random.choice([0, 0.01, *[10] * 8])
+        more = {"takeover": self.pace.takeover} if self.pace.takeover else {}
         try:
-            async with lock_for(self.client, style, names, ttl=self.pace.ttl, timeout=timeout) as lease:
+            async with lock_for(
+                self.client, style, names, ttl=self.pace.ttl, timeout=timeout, **more
+            ) as lease:
                 fences = lease.fences if self.fenced else dict.fromkeys(names, 0)
-                witness = Witness(self.writer, lease, fences, style, asked)
+                witness = Witness(self.writer, lease, fences, style, asked, **more)
                 try:
                     witness.look()
                     await self._body(style, names[0], lease, witness)
