@@ -13,6 +13,7 @@ from .info import Holder, LockInfo, Waiter
 if TYPE_CHECKING:
     from .api.blocks import current_lease
     from .api.client import AsyncClient, Client
+    from .api.election import AsyncElection, Election
     from .api.lease import AsyncLease, Lease
     from .api.lock import AsyncLock, Lock
     from .api.toplevel import configure, lock
@@ -24,6 +25,7 @@ else:
     _HOMES = {
         ".api.blocks": ("current_lease",),
         ".api.client": ("AsyncClient", "Client"),
+        ".api.election": ("AsyncElection", "Election"),
         ".api.lease": ("AsyncLease", "Lease"),
         ".api.lock": ("AsyncLock", "Lock"),
         ".api.toplevel": ("configure", "lock"),
@@ -44,8 +46,8 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncLatch", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "AsyncRateLimit", "Client",
-    "Deadlock", "Holder", "Latch", "Lease", "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout",
-    "LockUnavailable", "QuorumClient", "RateLimit", "Waiter",
+    "AsyncClient", "AsyncElection", "AsyncLatch", "AsyncLease", "AsyncLock", "AsyncQuorumClient",
+    "AsyncRateLimit", "Client", "Deadlock", "Election", "Holder", "Latch", "Lease", "Lock", "LockError",
+    "LockInfo", "LockLost", "LockTimeout", "LockUnavailable", "QuorumClient", "RateLimit", "Waiter",
     "configure", "current_lease", "lock",
 ]  # fmt: skip
