@@ -8,7 +8,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, ClassVar, Generic, Literal, TypeVar, Unpack
+from typing import Any, ClassVar, Generic, Literal, TypeVar, Unpack, overload
 
 from ..drivers.base import Driver
 from ..drivers.redis_py import target_of
@@ -35,10 +35,11 @@ from ..transport import DEFAULT_GRACE, Caution
 from .base_lease import D
 from .deadlocks import sessions
 from .lock import Maker
+from .skipping import Decorating, SkippingLock, skips
 
 MOST_NAMES, MOST_REPEATS = 1000, 100
 MOST_PERMITS = 1_000_000
-LockType = TypeVar("LockType")
+LockType = TypeVar("LockType", bound=Decorating)
 _clients: weakref.WeakSet[BaseClient[Any, Any]] = weakref.WeakSet()
 
 
@@ -98,21 +99,60 @@ class BaseClient(ABC, Generic[D, LockType]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {', '.join(map(str, self._config.targets))}>"
 
-    def lock(self, name: str, **options: Unpack[LockOptions]) -> LockType:
+    @overload
+    def lock(
+        self, name: str, *, if_busy: Literal["wait"] = "wait", **options: Unpack[LockOptions]
+    ) -> LockType: ...
+    @overload
+    def lock(
+        self, name: str, *, if_busy: Literal["skip"], **options: Unpack[LockOptions]
+    ) -> SkippingLock: ...
+    def lock(
+        self, name: str, *, if_busy: str = "wait", **options: Unpack[LockOptions]
+    ) -> LockType | SkippingLock:
         """The lock on one name: exclusive, or with `shared=True` a reader's."""
-        checked = self._options(None, options) if options else self._defaults
-        return self._lock_type(self, (self._keyspace.keys(name),), checked)
+        if options or if_busy != "wait":
+            return self._make((self._keyspace.keys(name),), None, if_busy, options)
+        return self._lock_type(self, (self._keyspace.keys(name),), self._defaults)
 
-    def semaphore(self, name: str, limit: int, **options: Unpack[WaitOptions]) -> LockType:
+    @overload
+    def semaphore(
+        self, name: str, limit: int, *, if_busy: Literal["wait"] = "wait", **options: Unpack[WaitOptions]
+    ) -> LockType: ...
+    @overload
+    def semaphore(
+        self, name: str, limit: int, *, if_busy: Literal["skip"], **options: Unpack[WaitOptions]
+    ) -> SkippingLock: ...
+    def semaphore(
+        self, name: str, limit: int, *, if_busy: str = "wait", **options: Unpack[WaitOptions]
+    ) -> LockType | SkippingLock:
         """One of `limit` permits on a name."""
         if "shared" in options:
             raise TypeError("a semaphore is always shared; leave out `shared`")
-        checked = self._options(count("limit", limit, 1, MOST_PERMITS), options)
-        return self._lock_type(self, (self._keyspace.keys(name),), checked)
+        return self._make(
+            (self._keyspace.keys(name),), count("limit", limit, 1, MOST_PERMITS), if_busy, options
+        )
 
-    def lock_all(self, names: Iterable[str], **options: Unpack[LockOptions]) -> LockType:
+    @overload
+    def lock_all(
+        self, names: Iterable[str], *, if_busy: Literal["wait"] = "wait", **options: Unpack[LockOptions]
+    ) -> LockType: ...
+    @overload
+    def lock_all(
+        self, names: Iterable[str], *, if_busy: Literal["skip"], **options: Unpack[LockOptions]
+    ) -> SkippingLock: ...
+    def lock_all(
+        self, names: Iterable[str], *, if_busy: str = "wait", **options: Unpack[LockOptions]
+    ) -> LockType | SkippingLock:
         """All of these names or none, in an order that cannot deadlock."""
-        return self._lock_type(self, self._keys(names), self._options(None, options))
+        return self._make(self._keys(names), None, if_busy, options)
+
+    def _make(
+        self, keys: tuple[LockKeys, ...], limit: int | None, if_busy: str, options: WaitOptions
+    ) -> LockType | SkippingLock:
+        skip = skips(if_busy, options)
+        lock = self._lock_type(self, keys, self._options(limit, options))
+        return SkippingLock(lock) if skip else lock
 
     def _options(self, limit: int | None, options: LeaseOptions) -> Options:
         checked = Options(self._ttl, limit, **options)

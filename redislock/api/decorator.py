@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
+from ..errors import LockTimeout
+from ..runtime import log
+
 MOST_PARTS = 10_000  # of a value, that are looked at
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -79,18 +82,36 @@ def _instability(value: object, text: str) -> str | None:
     return None
 
 
-def decorate(function: Function, names: Sequence[str], make_lock: Callable[[list[str]], Any]) -> Function:
+def decorate(
+    function: Function, names: Sequence[str], make_lock: Callable[[list[str]], Any], skip: bool
+) -> Function:
+    """With `skip`, a call that times out on entry returns None. A timeout in its body is not ours to hide."""
     templates = [Template(name, function) for name in names]
 
     @functools.wraps(function)
     async def in_async_lock(*args: Any, **kwargs: Any) -> Any:
-        async with make_lock([template.fill(args, kwargs) for template in templates]):
-            return await function(*args, **kwargs)
+        lock, may_skip = make_lock([template.fill(args, kwargs) for template in templates]), skip
+        try:
+            async with lock:
+                may_skip = False
+                return await function(*args, **kwargs)
+        except LockTimeout as busy:
+            if not may_skip:
+                raise
+            log.debug("skipped %r: %s", function, busy)
 
     @functools.wraps(function)
     def in_lock(*args: Any, **kwargs: Any) -> Any:
-        with make_lock([template.fill(args, kwargs) for template in templates]):
-            result = function(*args, **kwargs)
+        lock, may_skip = make_lock([template.fill(args, kwargs) for template in templates]), skip
+        try:
+            with lock:
+                may_skip = False
+                result = function(*args, **kwargs)
+        except LockTimeout as busy:
+            if not may_skip:
+                raise
+            log.debug("skipped %r: %s", function, busy)
+            return None
         if inspect.iscoroutine(result):  # an async function behind a sync wrapper: its body has not run
             result.close()
             raise TypeError(f"{function!r} returned a coroutine; put the lock directly above the `async def`")

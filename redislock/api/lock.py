@@ -51,9 +51,12 @@ class BaseLock(Generic[D, L]):
 
     def __call__(self, function: Function) -> Function:
         """Runs each call of `function` under the lock. `{fields}` in the name come from its arguments."""
+        return self._decorate(function, skip=False)
+
+    def _decorate(self, function: Function, skip: bool) -> Function:
         if inspect.iscoroutinefunction(function) != self._asynchronous:
             raise TypeError("a Client's lock decorates a `def`, and an AsyncClient's an `async def`")
-        return decorate(function, [keys.name for keys in self._keys], self._named)
+        return decorate(function, [keys.name for keys in self._keys], self._named, skip)
 
     def _named(self, names: list[str]) -> Self:
         return type(self)(self._client, self._client._keys(names), self._options)

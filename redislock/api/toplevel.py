@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Coroutine
 from types import EllipsisType
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 from ..errors import LockError
 from ..locks.keys import encode_name
@@ -16,6 +16,7 @@ from .client import AsyncClient, Client
 from .decorator import Function, decorate
 from .lease import AsyncLease, Exit, Lease
 from .lock import AsyncLock, Lock
+from .skipping import SkippingLock, skips
 from .statements import watched
 
 C = TypeVar("C", Client, AsyncClient)
@@ -159,12 +160,20 @@ class AnyLock:
         return AsyncLock.__aexit__(self._async or self._async_lock(), kind, error, traceback)
 
     def __call__(self, function: Function) -> Function:
-        return decorate(function, [self.name], lambda names: AnyLock(names[0], self._options))
+        return self._decorate(function, skip=False)
+
+    def _decorate(self, function: Function, skip: bool) -> Function:
+        return decorate(function, [self.name], lambda names: AnyLock(names[0], self._options), skip)
 
 
-def lock(name: str, **options: Unpack[LockOptions]) -> AnyLock:
+@overload
+def lock(name: str, *, if_busy: Literal["wait"] = "wait", **options: Unpack[LockOptions]) -> AnyLock: ...
+@overload
+def lock(name: str, *, if_busy: Literal["skip"], **options: Unpack[LockOptions]) -> SkippingLock: ...
+def lock(name: str, *, if_busy: str = "wait", **options: Unpack[LockOptions]) -> AnyLock | SkippingLock:
     """The lock on `name`, for `with`, `async with`, or to decorate a function. Options: see `Client.lock`."""
     encode_name(name)
+    skip = skips(if_busy, options)
     if options:
         Options(DEFAULT_TTL, **options)  # a mistake shows here, and not at the first entry
-    return AnyLock(name, options)
+    return SkippingLock(AnyLock(name, options)) if skip else AnyLock(name, options)
