@@ -23,11 +23,11 @@ class Site:
     def __init__(self, project, process, port):
         self.project, self.process, self.port = project, process, port
 
-    def send(self, path):
+    def send(self, path, body=None):
         """Sends a request, and leaves its reply for `answer`."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         self.project.callback(connection.close)
-        connection.request("POST", path)
+        connection.request("POST", path, body)
         return connection
 
     @staticmethod
@@ -36,17 +36,20 @@ class Site:
         body = response.read()
         return response.status, json.loads(body) if "json" in response.headers["Content-Type"] else body
 
-    def post(self, path):
-        return self.answer(self.send(path))
+    def post(self, path, body=None):
+        return self.answer(self.send(path, body))
 
 
 class Project(contextlib.ExitStack):
-    """A directory with the files of docs/recipes.md, and the application code that they stand on."""
+    """A directory with the files of docs/recipes.md, and the application code that they stand on.
 
-    def __init__(self, directory, server, db):
+    `server` is the application's database and its broker. It has the locks too, unless `lock_server` does.
+    """
+
+    def __init__(self, directory, server, db, lock_server=None):
         super().__init__()
-        self.directory, self.db = directory, db
-        self.locks = self.enter_context(redislock.Client(server.url))
+        self.directory, self.db, self.lock_server = directory, db, lock_server or server
+        self.locks = self.enter_context(redislock.Client(self.lock_server.url))
         shutil.copytree(Path(__file__).with_name("project"), directory, dirs_exist_ok=True)
         for name, source in pages.files("recipes.md").items():
             (directory / name).write_text(source)
@@ -55,7 +58,9 @@ class Project(contextlib.ExitStack):
         self.environment = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(directory), os.environ["PATH"]]),
             "HOME": str(directory),
-            "REDISLOCK_URL": server.url,
+            "PYTHONPATH": str(Path(redislock.__file__).parents[1]),
+            "REDISLOCK_URL": self.lock_server.url,
+            "SHOP_URL": server.url,
             "BROKER_URL": f"{server.url}/1",
             "DJANGO_SETTINGS_MODULE": "settings",
             "LOCK_WAIT": "60",
@@ -70,6 +75,12 @@ class Project(contextlib.ExitStack):
         """The page's command line for a program."""
         (line,) = (block for block in pages.blocks("recipes.md", "sh") if block.startswith(program))
         return shlex.split(line)
+
+    def edit(self, name, old, new):
+        """Changes a file from the page, where a test cannot wait as long as the page's times say."""
+        source = (self.directory / name).read_text()
+        assert source.count(old) == 1, old
+        (self.directory / name).write_text(source.replace(old, new))
 
     def start(self, command, **options):
         settings = {"cwd": self.directory, "env": self.environment, "stdout": self._log, "stderr": self._log}

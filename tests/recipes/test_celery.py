@@ -53,7 +53,7 @@ def test_a_lock_goes_from_a_web_request_to_a_task_that_runs_once(project, server
     project.pause()
     worker(project)
     project.await_pause()
-    wait_for(lambda: "'skipped'" in project.log)
+    wait_for(lambda: "Retry in 1s: LockTimeout" in project.log)
     running = project.holder("export:7")
     assert running.fence > queued.fence
     assert site.post("/export/7") == (200, False)

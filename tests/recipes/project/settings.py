@@ -4,6 +4,7 @@ SECRET_KEY = "for the tests"
 ALLOWED_HOSTS = ["127.0.0.1"]
 INSTALLED_APPS = ["shop"]
 ROOT_URLCONF = "urls"
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",

@@ -7,7 +7,11 @@ import time
 
 from redis import Redis
 
-db = Redis.from_url(os.environ["REDISLOCK_URL"])
+db = Redis.from_url(os.environ["SHOP_URL"])
+
+
+class TryAgain(Exception):
+    pass
 
 
 def record(key, **fields):
@@ -45,5 +49,38 @@ def _save(sku, sold, lease, **fields):
 
 
 def export(account, lease):
+    record("attempts")
     work()
+    if db.lpop("failures"):
+        raise TryAgain
     record("exports", account=account, held=lease.held)
+
+
+def is_done(task_id):
+    return db.sismember("done", task_id)
+
+
+def mark_done(task_id):
+    db.sadd("done", task_id)
+
+
+def send_report():
+    record("reports", at=time.time())
+    work()
+
+
+def verified_event(request):
+    return json.loads(request.body)
+
+
+def ship(_event, idempotency_key):
+    record("shipments", event=idempotency_key)
+    work()
+    if db.lpop("failures"):
+        raise TryAgain
+
+
+def save_order(event):
+    from .models import Order  # only under Django
+
+    Order.objects.create(event=event["id"])

@@ -13,3 +13,11 @@ class Product(models.Model):
         work()
         super().save()
         transaction.on_commit(lambda: record("commits", locked=bool(current_lease())))
+
+
+class HandledEvent(models.Model):
+    id = models.TextField(primary_key=True)
+
+
+class Order(models.Model):
+    event = models.TextField()  # not unique, so that an event that is handled twice shows

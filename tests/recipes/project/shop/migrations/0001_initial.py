@@ -14,5 +14,9 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             "Product", [("sku", models.TextField(primary_key=True)), ("stock", models.IntegerField())]
         ),
+        migrations.CreateModel("HandledEvent", [("id", models.TextField(primary_key=True))]),
+        migrations.CreateModel(
+            "Order", [("id", models.AutoField(primary_key=True)), ("event", models.TextField())]
+        ),
         migrations.RunPython(stock_up),
     )
