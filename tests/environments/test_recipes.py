@@ -120,7 +120,7 @@ class TestAPScheduler:
     @pytest.fixture
     def hosts(self, project):
         project.edit("scheduler.py", 'minute="*"', f'second="*/{self.PERIOD}"')
-        project.edit("scheduler.py", "min_hold=45", f"min_hold=1.2, ttl={TTL}")
+        project.edit("scheduler.py", "min_hold=30", f"min_hold=1.2, ttl={TTL}")
         project.edit("scheduler.py", "scheduler.start()", 'shop.record("hosts")\nscheduler.start()')
         page = (project.directory / "scheduler.py").read_text()
         delay = "@lambda job: lambda: (__import__('time').sleep(0.3), job())\n@lock("
