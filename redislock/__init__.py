@@ -10,21 +10,25 @@ from typing import TYPE_CHECKING
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
 from .info import Holder, LockInfo, Waiter
 
+__version__ = "0.1.0"  # as in pyproject.toml
+
 if TYPE_CHECKING:
-    from .api.blocks import current_lease
     from .api.client import AsyncClient, Client
     from .api.lease import AsyncLease, Lease
     from .api.lock import AsyncLock, Lock
-    from .api.toplevel import configure, lock
+    from .api.skipping import SkippingLock
+    from .api.toplevel import AnyLock, configure, current_lease, lock
+    from .locks.options import LeaseOptions, LockOptions, WaitOptions
     from .quorum import AsyncQuorumClient, QuorumClient
 else:
     # Loaded on first use: importing redis-py takes longer than the CLI may take to show its help.
     _HOMES = {
-        ".api.blocks": ("current_lease",),
         ".api.client": ("AsyncClient", "Client"),
         ".api.lease": ("AsyncLease", "Lease"),
         ".api.lock": ("AsyncLock", "Lock"),
-        ".api.toplevel": ("configure", "lock"),
+        ".api.skipping": ("SkippingLock",),
+        ".api.toplevel": ("AnyLock", "configure", "current_lease", "lock"),
+        ".locks.options": ("LeaseOptions", "LockOptions", "WaitOptions"),
         ".quorum": ("AsyncQuorumClient", "QuorumClient"),
     }
 
@@ -40,7 +44,29 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncLease", "AsyncLock", "AsyncQuorumClient", "Client", "Deadlock", "Holder", "Lease",
-    "Lock", "LockError", "LockInfo", "LockLost", "LockTimeout", "LockUnavailable", "QuorumClient", "Waiter",
-    "configure", "current_lease", "lock",
+    "AnyLock",
+    "AsyncClient",
+    "AsyncLease",
+    "AsyncLock",
+    "AsyncQuorumClient",
+    "Client",
+    "Deadlock",
+    "Holder",
+    "Lease",
+    "LeaseOptions",
+    "Lock",
+    "LockError",
+    "LockInfo",
+    "LockLost",
+    "LockOptions",
+    "LockTimeout",
+    "LockUnavailable",
+    "QuorumClient",
+    "SkippingLock",
+    "WaitOptions",
+    "Waiter",
+    "__version__",
+    "configure",
+    "current_lease",
+    "lock",
 ]  # fmt: skip

@@ -49,6 +49,8 @@ def run_on_trio(item):
 def no_default_server(monkeypatch):
     monkeypatch.delenv("REDISLOCK_URL", raising=False)
     monkeypatch.delenv("REDIS_URL", raising=False)
+    monkeypatch.setattr("redislock.api.default.chosen", None)
+    monkeypatch.setattr("redislock.api.toplevel._clients", {})
 
 
 @pytest.fixture(autouse=True)

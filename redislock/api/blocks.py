@@ -118,14 +118,6 @@ class Block(Entry[L]):
         return True
 
 
-def current_lease() -> Any:
-    """The lease of the innermost open `with` block or decorated call, or None."""
-    block = innermost.get()
-    while block and (block.lease is None or block.lease._state.is_left):
-        block = block.outer
-    return block and block.lease
-
-
 def leaving(registry: Registry[L], keys: tuple[LockKeys, ...], task: object) -> L:
     """The lease of the block that an exit belongs to."""
     block: Block[L] | None = innermost.get()

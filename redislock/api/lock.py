@@ -4,12 +4,12 @@ import inspect
 import sys
 from collections.abc import Coroutine, Iterable
 from types import EllipsisType, FrameType
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Never, Protocol, Self, TypeVar
 
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
 from ..errors import LockError, LockTimeout
-from ..locks import admin
+from ..locks import admin, mistakes
 from ..locks.keys import LockKeys
 from ..locks.options import Duration, Options, timeout_seconds
 from ..locks.session import Session
@@ -27,15 +27,27 @@ D_co = TypeVar("D_co", covariant=True)
 class Maker(Protocol[D_co]):
     """The client that made a lock."""
 
+    _defaults: Options
+
     def _engine(self) -> tuple[Session, D_co]: ...
     def _keys(self, names: Iterable[str]) -> tuple[LockKeys, ...]: ...
+
+
+def not_for_acquire(names: Iterable[str]) -> TypeError:
+    return mistakes.unknown(names, ["timeout"], "acquire()")
 
 
 class BaseLock(Generic[D, L]):
     __slots__ = ("_client", "_keys", "_open", "_options")
     _asynchronous: ClassVar[bool]
 
-    def __init__(self, client: Maker[D], keys: tuple[LockKeys, ...], options: Options) -> None:
+    def __init__(
+        self, client: Maker[D], keys: tuple[LockKeys, ...] = (), options: Options | None = None, **_: Never
+    ) -> None:
+        if not isinstance(options, Options):  # as other libraries' locks are made
+            raise TypeError(
+                "a lock comes from redislock.lock(name), or from redislock.Client(redis).lock(name)"
+            )
         self._client, self._keys, self._options = client, keys, options
         self._open: Registry[L] = Registry()
 
@@ -71,8 +83,10 @@ class Lock(BaseLock[ThreadDriver, Lease]):
     __slots__ = ()
     _asynchronous = False
 
-    def acquire(self, timeout: Duration | EllipsisType | None = ...) -> Lease:
+    def acquire(self, timeout: Duration | EllipsisType | None = ..., **unknown: Never) -> Lease:
         """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        if unknown:
+            raise not_for_acquire(unknown)
         return self._acquire(self._timeout(timeout))
 
     def try_acquire(self) -> Lease | None:
@@ -121,8 +135,10 @@ class AsyncLock(BaseLock[AsyncDriver, AsyncLease]):
     __slots__ = ()
     _asynchronous = True
 
-    async def acquire(self, timeout: Duration | EllipsisType | None = ...) -> AsyncLease:
+    async def acquire(self, timeout: Duration | EllipsisType | None = ..., **unknown: Never) -> AsyncLease:
         """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        if unknown:
+            raise not_for_acquire(unknown)
         return await self._acquire(self._timeout(timeout))
 
     async def try_acquire(self) -> AsyncLease | None:

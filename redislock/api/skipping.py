@@ -40,7 +40,7 @@ class SkippingLock:
         return f"{repr(self._lock)[:-1]}, skipped if busy>"
 
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]]
     ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
     @overload

@@ -1,21 +1,21 @@
 """`lock()` and `configure()`: locks without a client object in sight."""
 
-import os
 import sys
 from collections.abc import Coroutine
 from types import EllipsisType
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, Never, TypeVar, Unpack, overload
 
-from ..errors import LockError
+from ..drivers.redis_py import target_of
+from ..locks import mistakes
 from ..locks.keys import encode_name
 from ..locks.options import DEFAULT_TTL, Duration, LockOptions, Options
 from ..transport import DEFAULT_GRACE
-from . import blocks
+from . import blocks, default
 from .blocks import Registry, callers_entry, running_task
 from .client import AsyncClient, Client
 from .decorator import Function, decorate
 from .lease import AsyncLease, Exit, Lease
-from .lock import AsyncLock, Lock
+from .lock import AsyncLock, Lock, not_for_acquire
 from .skipping import SkippingLock, skips
 from .statements import watched
 
@@ -32,43 +32,63 @@ def configure(
     replicas: int | Literal["auto"] = "auto",
     restart_grace: Duration = DEFAULT_GRACE,
     allow_eviction: bool = False,
+    **unknown: Never,
 ) -> None:
-    """Says which Redis `lock()` uses: a URL, or a sync redis-py client, an async one, or both.
+    """Says which Redis `lock()` and `Client()` use: a URL, or a sync redis-py client, an async one, or both.
 
     Leases taken before this call stay on the server where they were taken.
+
+    - `prefix="lock:"`: the start of every key.
+    - `ttl=30`: how long a lock outlives a holder that dies, unless the lock has its own.
+    - `replicas="auto"`: how many replicas must confirm a grant.
+    - `restart_grace=2`: for how long after a server's restart only earlier holders get locks.
+    - `allow_eviction=False`: grant locks even while the server is evicting keys.
     """
-    clients: dict[type, Client | AsyncClient] = {}
+    if unknown:
+        raise mistakes.unknown(unknown, mistakes.SETTINGS, "configure()")
+    sources: dict[bool, object] = {}
     for source in (redis,) if other is None else (redis, other):
-        own = AsyncClient if hasattr(source, "__aenter__") else Client
-        for kind in (Client, AsyncClient) if isinstance(source, str) else (own,):
-            if kind in clients:
+        for asynchronous in (False, True) if isinstance(source, str) else (hasattr(source, "__aenter__"),):
+            if asynchronous in sources:
                 raise TypeError("configure() takes a URL, or one sync and one async redis-py client")
-            clients[kind] = kind(
-                source,
-                prefix=prefix,
-                ttl=ttl,
-                replicas=replicas,
-                restart_grace=restart_grace,
-                allow_eviction=allow_eviction,
-            )
+            target_of(source, asynchronous)  # a mistake shows even in a test that will not use this server
+            sources[asynchronous] = source
+    settings = dict(
+        zip(mistakes.SETTINGS, (prefix, ttl, replicas, restart_grace, allow_eviction), strict=True)
+    )
+    use(default.redirected(default.Choice(sources, settings)))
+
+
+def use(choice: default.Choice | None) -> None:
     global _clients
-    _clients = clients
+    _clients = _clients_for(choice) if choice else {}
+    default.choose(choice)
+
+
+def _clients_for(choice: default.Choice) -> dict[type, Client | AsyncClient]:
+    settings = {**choice.settings, **choice.forced}
+    kinds = [kind for kind in (Client, AsyncClient) if kind._asynchronous in choice.sources]
+    return {kind: kind(choice.source(kind._asynchronous), **settings) for kind in kinds}
 
 
 def _client(kind: type[C]) -> C:
     if not _clients:
-        url = os.environ.get("REDISLOCK_URL", "").strip() or os.environ.get("REDIS_URL", "").strip()
-        if not url:
-            # Never localhost by default: two hosts would each hold "the" lock.
-            raise LockError(
-                'redislock has no server. Add redislock.configure("redis://host:6379"), or set REDISLOCK_URL'
-            )
-        for client in (AsyncClient(url), Client(url)):
-            _clients.setdefault(type(client), client)
+        choice = default.chosen or default.redirected(default.from_environment())
+        for each, client in _clients_for(choice).items():
+            _clients.setdefault(each, client)
+        if not default.chosen:
+            default.choose(choice)
     if not isinstance(found := _clients.get(kind), kind):
-        missing = "an async" if kind is AsyncClient else "a sync"
-        raise LockError(f"this needs {missing} client: call redislock.configure(sync_redis, async_redis)")
+        raise default.missing(kind._asynchronous)
     return found
+
+
+def current_lease() -> Lease | AsyncLease | None:
+    """The lease of the innermost open `with` block or decorated call, or None."""
+    block = blocks.innermost.get()
+    while block and (block.lease is None or block.lease._state.is_left):
+        block = block.outer
+    return block.lease if block else None
 
 
 class AnyLock:
@@ -105,10 +125,14 @@ class AnyLock:
         bound._open = self._async_open
         return bound
 
-    def acquire(self, timeout: Duration | EllipsisType | None = ...) -> Lease:
+    def acquire(self, timeout: Duration | EllipsisType | None = ..., **unknown: Never) -> Lease:
+        """Waits for the lock, by default as long as its `timeout` says. Raises `LockTimeout`."""
+        if unknown:
+            raise not_for_acquire(unknown)
         return self._sync_lock().acquire(timeout)
 
     def try_acquire(self) -> Lease | None:
+        """Takes the lock if it is free now."""
         return self._sync_lock().try_acquire()
 
     def release(self) -> None:
@@ -135,12 +159,17 @@ class AnyLock:
         return bool(task and callers_entry(self._async_open, task))
 
     def locked(self) -> bool:
+        """Whether anyone holds the lock."""
         return self._sync_lock().locked()
 
-    async def aacquire(self, timeout: Duration | EllipsisType | None = ...) -> AsyncLease:
+    async def aacquire(self, timeout: Duration | EllipsisType | None = ..., **unknown: Never) -> AsyncLease:
+        """`acquire`, for async code."""
+        if unknown:
+            raise not_for_acquire(unknown)
         return await self._async_lock().acquire(timeout)
 
     async def atry_acquire(self) -> AsyncLease | None:
+        """`try_acquire`, for async code."""
         return await self._async_lock().try_acquire()
 
     def __enter__(self) -> Lease:
@@ -171,7 +200,23 @@ def lock(name: str, *, if_busy: Literal["wait"] = "wait", **options: Unpack[Lock
 @overload
 def lock(name: str, *, if_busy: Literal["skip"], **options: Unpack[LockOptions]) -> SkippingLock: ...
 def lock(name: str, *, if_busy: str = "wait", **options: Unpack[LockOptions]) -> AnyLock | SkippingLock:
-    """The lock on `name`, for `with`, `async with`, or to decorate a function. Options: see `Client.lock`."""
+    """The lock on `name`, for `with`, `async with`, or to decorate a function.
+
+    It uses the server given to `configure`, else REDISLOCK_URL, else REDIS_URL. Options and defaults:
+
+    - `timeout=None`: the longest wait, in seconds. It is not the expiry. None is for ever; 0 tries once.
+    - `ttl=30`: how long the lock outlives a holder that dies. The default is the client's.
+    - `renew=True`: renew the lease for as long as it is held.
+    - `min_hold=None`: keep the lock taken until this long after the grant, even after a release.
+    - `max_hold=None`: the lease is lost this long after the grant.
+    - `takeover=None`: let the next waiter in once the holder's connection has been gone this long.
+    - `shared=False`: take it as one of any number of readers.
+    - `reentrant=False`: inside a block that holds the name, re-enter it.
+    - `label=None`: text that `inspect` and other callers' errors show.
+    - `on_lost=None`: a function that is called with the lease if it is lost.
+    - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
+    - `if_busy="wait"`: on a decorator, "skip" returns None if the lock is busy, at once or after `timeout`.
+    """
     encode_name(name)
     skip = skips(if_busy, options)
     if options:

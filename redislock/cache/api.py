@@ -54,7 +54,7 @@ class BaseCache(ABC, Generic[D]):
         self._client: BaseClient[D, Any] = client
         self._codec: Codec = codec or ExactJson()
         self._settings = Settings(
-            client._config.scope,
+            client._scope,
             Keyspace(prefix),
             self._codec,
             count("local_size", local_size, 0, 10**8),

@@ -72,9 +72,9 @@ class Policy:
         self.stale = seconds("stale", stale)
         self.refresh_early = seconds("refresh_early", refresh_early)
         self.timeout = timeout_seconds(timeout)
-        if bloom and bloom._client._config.scope != settings.scope:
+        if bloom and bloom._client._scope != settings.scope:
             raise ValueError(
-                f"filter {bloom.name!r} is on another server or database; give it the cache's client"
+                f"filter {bloom.name!r} may be on another server or database; give it the cache's client"
             )
         if ttl is None and (stale or refresh_early or sliding):
             raise ValueError("stale, refresh_early and sliding need a ttl")

@@ -4,9 +4,10 @@ import math
 import reprlib
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, Never, TypedDict
 
 from ..transport import REPLY_TIMEOUT
+from . import mistakes
 
 Duration = float | timedelta
 
@@ -63,6 +64,10 @@ def seconds(what: str, value: Duration, least: float = 0.0, most: float = LONGES
 
 
 def timeout_seconds(timeout: Duration | None) -> float:
+    if isinstance(timeout, bool):  # as in acquire(False)
+        raise TypeError(
+            f"timeout must be a number of seconds, not {timeout}; 0 tries once, and None waits for ever"
+        )
     return math.inf if timeout is None else seconds("timeout", timeout, most=math.inf)
 
 
@@ -113,7 +118,10 @@ class Options:
         label: str | None = None,
         on_lost: Callable[[Any], object] | None = None,
         cancel_on_lost: bool = True,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            raise mistakes.unknown(unknown, mistakes.OPTIONS, "a lock")
         if not type(renew) is type(reentrant) is type(shared) is type(cancel_on_lost) is bool:
             raise TypeError("renew, reentrant, shared and cancel_on_lost must be True or False")
         if on_lost is not None and not callable(on_lost):

@@ -4,7 +4,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, Never, NoReturn
 
 from ..api.base_client import BaseClient, LockType
 from ..api.base_lease import D
@@ -13,6 +13,7 @@ from ..api.lock import AsyncLock, Lock
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.redis_py import target_of
 from ..drivers.threads import ThreadDriver
+from ..locks import mistakes
 from ..locks.keys import Keyspace
 from ..locks.options import DEFAULT_TTL, EXCLUSIVE, Duration, LeaseOptions, Options, count
 from ..locks.session import Config
@@ -37,8 +38,12 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         ttl: Duration = DEFAULT_TTL,
         restart_grace: Duration = DEFAULT_GRACE,
         allow_eviction: bool = False,
+        **unknown: Never,
     ) -> None:
         """`nodes` are URLs or redis-py clients of three or more independent servers."""
+        if unknown:
+            known = ("acknowledge_risks", "prefix", "ttl", "restart_grace", "allow_eviction")
+            raise mistakes.unknown(unknown, known, f"{type(self).__name__}()")
         if isinstance(nodes, str) or hasattr(nodes, "execute_command"):
             raise TypeError("nodes must be a list of URLs or redis-py clients")
         nodes = list(itertools.islice(nodes, MOST_NODES + 1))
@@ -75,6 +80,9 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         if checked.mode != EXCLUSIVE:
             raise unsupported("a shared lock or semaphore")
         return checked
+
+
+BaseQuorumClient.__init__.__qualname__ = "QuorumClient.__init__"  # which Python shows for a missing argument
 
 
 class QuorumClient(BaseQuorumClient[ThreadDriver, Lock], Client):

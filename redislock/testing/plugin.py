@@ -1,4 +1,4 @@
-"""pytest fixtures. Each test gets a server of its own, which `redislock.lock()` uses too."""
+"""pytest fixtures. Each test gets a server of its own, which `redislock.lock()` and `Client()` use too."""
 
 from __future__ import annotations
 
@@ -13,25 +13,22 @@ from .server import Server
 
 @pytest.fixture
 def redislock_server(monkeypatch: pytest.MonkeyPatch) -> Iterator[Server]:
-    """A throwaway server. For this test, `redislock.lock()` and REDISLOCK_URL point to it."""
-    from ..api import toplevel
+    """A throwaway server. `lock()`, `Client()` and REDISLOCK_URL point to it, whatever `configure` says."""
+    from .redirect import redirected_to
 
-    with Server() as server:
+    with Server() as server, redirected_to(server):
         monkeypatch.setenv("REDISLOCK_URL", server.url)
-        monkeypatch.setattr(toplevel, "_clients", {})
         yield server
-        if isinstance(client := toplevel._clients.get(redislock.Client), redislock.Client):
-            client.close()
 
 
 @pytest.fixture
 def redislock_client(redislock_server: Server) -> Iterator[redislock.Client]:
-    """A `Client` on a throwaway server."""
-    with redislock.Client(redislock_server.url) as client:
+    """A `Client` on a throwaway server, with the settings that the application gave to `configure`."""
+    with redislock.Client() as client:
         yield client
 
 
 @pytest.fixture
 def redislock_async_client(redislock_server: Server) -> redislock.AsyncClient:
-    """An `AsyncClient` on a throwaway server. It disconnects when the test's event loop ends."""
-    return redislock.AsyncClient(redislock_server.url)
+    """As `redislock_client`, but an `AsyncClient`. It disconnects when the test's event loop ends."""
+    return redislock.AsyncClient()

@@ -10,7 +10,10 @@ import tempfile
 import time
 import weakref
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from ..locks.options import Duration
 
 _FAKE = """
 import sys, fakeredis
@@ -22,6 +25,7 @@ server.serve_forever()
 """
 _READY = (b"eady to accept connections", b"Sentinel ID is")
 START_TIMEOUT = 20.0
+_open: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
 
 def free_port() -> int:
@@ -51,6 +55,7 @@ class Server:
             self.port = free_port()
             try:
                 self.start()
+                _open.add(self)
                 return
             except ChildProcessError:
                 if not tries_left:
@@ -105,7 +110,17 @@ class Server:
         """Ends it as a crash would."""
         _kill(self._processes)
 
+    def advance(self, seconds: "Duration") -> None:
+        """Makes everything that expires on this server that much older, without sleeping.
+
+        A lease that this process renews stays held, up to its `max_hold`. Timeouts of waits do not move.
+        """
+        from .ageing import advance  # here, because pytest imports this file for every project
+
+        advance(self.port, seconds)
+
     def close(self) -> None:
+        _open.discard(self)
         self._cleanup()
 
     def __enter__(self) -> Self:
@@ -113,6 +128,10 @@ class Server:
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
+
+
+def open_ports() -> list[int]:
+    return [server.port for server in list(_open)]
 
 
 def _kill(processes: list[subprocess.Popen[bytes]]) -> None:

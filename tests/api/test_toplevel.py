@@ -11,15 +11,16 @@ import redis.asyncio
 
 import redislock
 from redislock import LockError, current_lease, lock
-from redislock.api import toplevel
 from redislock.testing import Server
 
 from ..support.deployments import leftovers
 
 
-@pytest.fixture(autouse=True)
-def unconfigured(monkeypatch):
-    monkeypatch.setattr(toplevel, "_clients", {})
+@pytest.fixture
+def server():
+    """One that `lock()` is not told of."""
+    with Server() as server:
+        yield server
 
 
 def test_without_a_server_it_shows_the_line_to_add():
