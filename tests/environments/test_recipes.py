@@ -29,7 +29,7 @@ def project(tmp_path, server, db):
 class TestCelery:
     @pytest.fixture(autouse=True)
     def short_leases(self, project):
-        project.edit("tasks.py", "Client()", f'Client(os.environ["REDISLOCK_URL"], ttl={TTL})')
+        project.edit("tasks.py", "Client()", f"Client(ttl={TTL})")
 
     def start_export(self, project):
         assert call(project, "assert tasks.start_export(7)") == 0
@@ -80,6 +80,18 @@ class TestCelery:
         wait_for(lambda: project.log.count("succeeded") == 2)
         self.assert_exported_once(project, attempts=1)
         assert project.db.get("sold:1") == b"1"
+
+    def test_a_second_export_is_queued_once_the_ticket_is_gone_and_both_run(self, project):
+        self.start_export(project)
+        assert project.locks.force_release("export:7")
+        self.start_export(project)
+        project.pause()
+        worker(project)
+        wait_for(lambda: "Retry in 1s: LockTimeout" in project.log)
+        assert len(project.records("attempts")) == 1
+        project.resume()
+        wait_for(lambda: project.log.count("succeeded") == 2)
+        assert [export["held"] for export in project.records("exports")] == [True, True]
 
     def test_a_task_that_ends_with_its_lease_lost_is_not_repeated(self, project):
         project.pause()
