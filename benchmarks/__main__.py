@@ -22,6 +22,7 @@ GROUPS = {
     "quorum": topologies.quorum,
     "distant": topologies.distant,
     "family": family.rows,
+    "takeover": coordination_rows.takeover,
     "cache": cache.rows,
     "rate-limit": coordination_rows.rate_limit,
     "scale": scale.rows,

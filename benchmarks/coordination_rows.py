@@ -1,6 +1,11 @@
-"""The rate limit, beside the moving window of `limits`, which is exact too. There is always room."""
+"""Takeover, and the rate limit beside the moving window of `limits`, which is exact too."""
 
 import asyncio
+import random
+import statistics
+import subprocess
+import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -11,7 +16,7 @@ import limits.aio.strategies
 import redislock
 from redislock.testing import Server
 
-from .harness import SLICE, Row, rate
+from .harness import SLICE, Limits, Row, rate
 
 LIMIT = 1_000_000  # a second
 PEER = "limits, moving window"
@@ -69,3 +74,32 @@ def rate_limit():
                 {PEER: 4},
             ),
         ]
+
+
+HOLDER = (
+    "import redislock, sys; redislock.Client(sys.argv[1]).lock('job', takeover=1).acquire(); print(); input()"
+)
+
+
+def seconds_to_replace(client, url):
+    """The waiter has waited for a random while, so that the kill falls anywhere between two of its looks."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-u", "-c", HOLDER, url], **pipes) as holder:
+        holder.stdout.readline()
+        killed_at = []
+        killer = threading.Timer(
+            random.uniform(0.1, 0.6), lambda: (killed_at.append(time.perf_counter()), holder.kill())
+        )
+        killer.start()
+        with client.lock("job", takeover=1):
+            return time.perf_counter() - killed_at[0]
+
+
+@contextmanager
+def takeover():
+    def measure():
+        times = [seconds_to_replace(client, server.url) for _ in range(9)]
+        return [("median, s", statistics.median(times), None), ("worst of 9, s", max(times), 1.5)]
+
+    with Server() as server, redislock.Client(server.url) as client:
+        yield [Limits("From a holder's kill to the next, with takeover=1 and a ttl of 30 s", measure)]
