@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
-from .info import Holder, LockInfo, Waiter
+from .info import Cycle, Holder, LockInfo, Wait, Waiter
 
 __version__ = "0.1.0"  # as in pyproject.toml
 
@@ -50,8 +50,37 @@ else:
 
 
 __all__ = [
-    "AnyLock", "AsyncClient", "AsyncElection", "AsyncLatch", "AsyncLease", "AsyncLock", "AsyncQuorumClient",
-    "AsyncRateLimit", "Client", "Deadlock", "Election", "Holder", "Latch", "Lease", "LeaseOptions", "Lock",
-    "LockError", "LockInfo", "LockLost", "LockOptions", "LockTimeout", "LockUnavailable", "QuorumClient",
-    "RateLimit", "SkippingLock", "WaitOptions", "Waiter", "__version__", "configure", "current_lease", "lock",
+    "AnyLock",
+    "AsyncClient",
+    "AsyncElection",
+    "AsyncLatch",
+    "AsyncLease",
+    "AsyncLock",
+    "AsyncQuorumClient",
+    "AsyncRateLimit",
+    "Client",
+    "Cycle",
+    "Deadlock",
+    "Election",
+    "Holder",
+    "Latch",
+    "Lease",
+    "LeaseOptions",
+    "Lock",
+    "LockError",
+    "LockInfo",
+    "LockLost",
+    "LockOptions",
+    "LockTimeout",
+    "LockUnavailable",
+    "QuorumClient",
+    "RateLimit",
+    "SkippingLock",
+    "Wait",
+    "WaitOptions",
+    "Waiter",
+    "__version__",
+    "configure",
+    "current_lease",
+    "lock",
 ]  # fmt: skip

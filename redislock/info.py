@@ -15,6 +15,7 @@ class Holder:
     held_for: float | None
     remaining: float | None  # None for a key that never expires
     mode: str  # "exclusive", "shared", "semaphore:N", "foreign", or in a listing "newer"
+    where: str | None = None  # "shop/stock.py:42 in reserve on MainThread"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,22 @@ class Waiter:
     label: str | None
     waiting_for: float
     mode: str
+    where: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """One link of a cycle. Whoever is its `holder` is the `waiter` of the next link."""
+
+    name: str
+    waiter: Waiter
+    holder: Holder
+
+
+@dataclass(frozen=True, slots=True)
+class Cycle:
+    waits: tuple[Wait, ...]
+    is_certain: bool  # that it cannot end by itself, so one of its members is about to get `Deadlock`
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +49,4 @@ class LockInfo:
     name: str
     holders: tuple[Holder, ...]
     waiters: tuple[Waiter, ...]  # in their order
+    cycle: Cycle | None = None  # of waits, that this lock is part of

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,9 +12,10 @@ from typing import ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
 from ..drivers.base import Driver
 from ..errors import LockError
-from ..locks import acquire, holding, release
+from ..locks import acquire, holding, release, sites
 from ..locks.keys import LockKeys
 from ..locks.options import Duration, Options
+from ..locks.records import where_of
 from ..locks.session import Session
 from ..locks.state import LeaseState
 from ..runtime import Steps, T, invoke, log, notice_fork, now
@@ -109,7 +111,9 @@ class BaseLease(Generic[D]):
         if self._entry:
             self._entry.bury()
         self._end_trace_soon()
-        log.warning("%s", self._state.loss)
+        log.warning(
+            "%s. It was taken at %r", self._state.loss, where_of(self._state.where.decode(errors="replace"))
+        )
 
     def _on_left(self) -> None:
         """Gives the lock back without waiting."""
@@ -128,6 +132,7 @@ class BaseLease(Generic[D]):
     ) -> Steps[Self]:
         """`frame` is that of the `with` statement, if there is one."""
         session, state = self._session, self._state
+        state.locate(sites.of_frame(frame or sys._getframe(1)), task or self._host, timeout == math.inf)
         wanted = deadlocks.reenter(session, state, task, may_fail) if blocks.innermost.get() else state.keys
         yield from acquire.acquire(session, state, wanted, timeout)
         if self._trace:
@@ -142,6 +147,7 @@ class BaseLease(Generic[D]):
         return self
 
     def _adopt(self, ticket: holding.Ticket) -> Steps[Self]:
+        self._state.locate(sites.of_frame(sys._getframe(1)), blocks.running_task(), False)
         yield from holding.adopt(self._session, self._state, ticket)
         if self._trace:
             yield from invoke(self._trace.granted)

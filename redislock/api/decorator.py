@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from ..errors import LockTimeout
+from ..locks import sites
 from ..runtime import log
 
 MOST_PARTS = 10_000  # of a value, that are looked at
@@ -87,9 +88,16 @@ def decorate(
 ) -> Function:
     """With `skip`, a call that times out on entry returns None. A timeout in its body is not ours to hide."""
     templates = [Template(name, function) for name in names]
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    site = (
+        sites.of_code(code, code.co_firstlineno, ", ".join(names))
+        if code
+        else sites.Site(b"", ", ".join(names))
+    )
 
     @functools.wraps(function)
     async def in_async_lock(*args: Any, **kwargs: Any) -> Any:
+        _redislock_site = site
         lock, may_skip = make_lock([template.fill(args, kwargs) for template in templates]), skip
         try:
             async with lock:
@@ -102,6 +110,7 @@ def decorate(
 
     @functools.wraps(function)
     def in_lock(*args: Any, **kwargs: Any) -> Any:
+        _redislock_site = site
         lock, may_skip = make_lock([template.fill(args, kwargs) for template in templates]), skip
         try:
             with lock:
@@ -117,4 +126,6 @@ def decorate(
             raise TypeError(f"{function!r} returned a coroutine; put the lock directly above the `async def`")
         return result
 
-    return cast(Function, in_async_lock if inspect.iscoroutinefunction(function) else in_lock)
+    wrapper: Any = in_async_lock if inspect.iscoroutinefunction(function) else in_lock
+    wrapper.__code__ = wrapper.__code__.replace()  # sites are remembered by code, so each needs its own
+    return cast(Function, wrapper)

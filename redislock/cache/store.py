@@ -1,8 +1,11 @@
 """One cache's dealings with Redis, for one session."""
 
+import sys
 from functools import partial
 
+from ..api.blocks import running_task
 from ..errors import LockTimeout, LockUnavailable
+from ..locks import sites
 from ..locks.acquire import wait_in_line
 from ..locks.cleanup import GRACE
 from ..locks.keys import LockKeys
@@ -101,9 +104,10 @@ class Store:
 
     def _new_claim(self, visit: Visit, key: str, writes: bool = False) -> Claim:
         """It belongs to no lease, so its loss is no event: an invalidation is meant to void it."""
+        where = sites.where(sites.of_frame(sys._getframe()), running_task())
         options = self.settings.writer if writes else self.settings.loader
         return self.session.new_claim(
-            protocol.keys_of(self.settings.keyspace, key), options, visit.claims.append
+            protocol.keys_of(self.settings.keyspace, key), options, visit.claims.append, where
         )
 
     def claim(self, visit: Visit, key: str, margin: float, deadline: float) -> Steps[Claim | Found | str]:

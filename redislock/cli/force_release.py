@@ -6,7 +6,8 @@ import os
 import click
 
 from ..api.client import Client
-from ..info import Holder, LockInfo
+from ..info import LockInfo
+from ..locks.records import is_chosen
 from . import exits, views
 from .options import Deployment
 from .text import complain, counted
@@ -54,12 +55,11 @@ def force_release(
 
 
 def _targets(found: list[LockInfo], token: str | None) -> list[LockInfo]:
-    """The locks with only the holders to free. A foreign key may be data, so it takes its exact value."""
-
-    def is_chosen(holder: Holder) -> bool:
-        return holder.host is not None if token is None else holder.token == token
-
-    narrowed = (dataclasses.replace(info, holders=tuple(filter(is_chosen, info.holders))) for info in found)
+    """The locks with only the holders to free."""
+    narrowed = (
+        dataclasses.replace(info, holders=tuple(each for each in info.holders if is_chosen(each, token)))
+        for info in found
+    )
     return [info for info in narrowed if info.holders]
 
 

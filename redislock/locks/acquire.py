@@ -193,7 +193,7 @@ def _try_together(
 ) -> Steps[int]:
     """Tries all in one round trip, and keeps those before the first busy one. Returns how many."""
     options, transport = lease.options, session.servers.only("lock_all()")
-    claims = [session.new_claim(keys, options, lease.add) for keys in batch]
+    claims = [session.new_claim(keys, options, lease.add, lease.where) for keys in batch]
     requests = [protocol.acquire(claim.keys, claim.owner, options) for claim in claims]
     replies = yield from transport.request_many(
         requests, min(deadline, now() + options.ttl), deadline if deadline < math.inf else 0

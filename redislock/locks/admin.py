@@ -89,7 +89,7 @@ def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[
         raise TypeError(f"token must be a string, not {shown(token)}")
     reading, requests = (yield from _read_one(session, keys)), []
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
-        if holder.token == token or (token is None and holder.mode != "foreign"):
+        if records.is_chosen(holder, token):
             channel = session.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""
             requests.append(protocol.force_release(keys, owner, holder.fence or 0, channel))
     replies = yield from session.servers.force(requests, now() + RETRY_FOR)

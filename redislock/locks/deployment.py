@@ -26,7 +26,7 @@ class Deployment:
         return self._transport
 
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
-        claim = self._session.new_claim(keys, lease.options, lease.add)
+        claim = self._session.new_claim(keys, lease.options, lease.add, lease.where)
         return acquire.wait_in_line(self._session, self._transport, claim, deadline, protocol.acquire, True)
 
     def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]:

@@ -124,7 +124,7 @@ def detach(session: Session, lease: LeaseState, ttl: Duration | None) -> Steps[s
     if len(claim.leases) > 1:
         raise LockError(f"{lease} has been re-entered; only its last open lease can be detached")
     # A claim of the lease that is never accepted: if this fails, abandoning the lease gives it back too.
-    parked = session.new_claim(claim.keys, claim.options, lease.add, protocol.TICKET)
+    parked = session.new_claim(claim.keys, claim.options, lease.add, lease.where, protocol.TICKET)
     lease.end()
     session.cleanup.leaving.add(claim.owner)
     try:
@@ -165,7 +165,7 @@ def read_ticket(ticket: str) -> Ticket:
 
 def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
     transport, ttl = session.servers.only("adopt()"), lease.options.ttl
-    claim = session.new_claim(lease.keys[0], lease.options, lease.add)
+    claim = session.new_claim(lease.keys[0], lease.options, lease.add, lease.where)
     claim.inherit(ticket.mode)
     for _ in range(3):
         moved = yield from _transfer(transport, ticket.owner, claim, ttl, now() + ttl)

@@ -139,9 +139,7 @@ def _read_holders(value: bytes | None, now_us: int, ttl_ms: int, sharers: Reply)
     holders = {}
     for owner, fence, ms in live:
         age = max(0, now_us - fence) / 1e6  # a fence is the time of its grant
-        holders[owner] = Holder(
-            *records.parse_owner(owner), fence, age, remaining(ms), records.mode_name(mode)
-        )
+        holders[owner] = records.holder_of(owner, fence, age, remaining(ms), mode)
     return holders
 
 
@@ -155,7 +153,7 @@ def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:
         place, lapses, mode = entry.split(b" ", 3)[:3]
         if int(lapses) * 1000 > now_us:
             waited = max(0, now_us - int(place)) / 1e6
-            waiters.append(Waiter(*records.parse_owner(owner), waited, records.mode_name(mode)))
+            waiters.append(records.waiter_of(owner, waited, mode))
     after = sharers[-1][1] if sharers else 0, int(place)
     return Page(holders, waiters, after if PAGE in (len(sharers), len(queue)) else None)
 

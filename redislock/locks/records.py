@@ -4,11 +4,13 @@ import re
 from typing import NamedTuple
 
 from ..errors import LockError
-from ..info import LockInfo
+from ..info import Holder, LockInfo, Waiter
 from .options import EXCLUSIVE, READER
 
 GROUP = b"group"
 _RECORD = re.compile(rb"redislock/1 (\w+) (\d+) (group|\S+ \d+ \S* .*)", re.DOTALL)
+ENDLESS, TIMED = b"=", b"@"  # in a token, before where its caller is: whether its wait has a timeout
+_WHERE = re.compile(r"[=@]")
 _ANY_VERSION = re.compile(rb"redislock/\d+ ")
 
 
@@ -43,6 +45,44 @@ def parse_owner(owner: bytes) -> tuple[str, str, int, str | None]:
     return token, host, int(pid), label or None
 
 
+def short_token(token: str) -> str:
+    """Enough to tell it from every other."""
+    return _WHERE.split(token, 1)[0]
+
+
+def is_chosen(holder: Holder, token: str | None) -> bool:
+    """For a force-release. A foreign key may be data, so it takes its exact value."""
+    is_ours = holder.host is not None
+    return (
+        is_ours
+        if token is None
+        else token == holder.token or (is_ours and token == short_token(holder.token))
+    )
+
+
+def where_of(token: str) -> str | None:
+    return "".join(_WHERE.split(token, 1)[1:]).replace(",", " ") or None
+
+
+def is_endless(owner: bytes) -> bool:
+    return owner.lstrip(b"0123456789abcdef-").startswith(ENDLESS)
+
+
+def holder_of(owner: bytes, fence: int, age: float, remaining: float | None, mode: bytes) -> Holder:
+    token, host, pid, label = parse_owner(owner)
+    return Holder(token, host, pid, label, fence, age, remaining, mode_name(mode), where_of(token))
+
+
+def waiter_of(owner: bytes, waited: float, mode: bytes) -> Waiter:
+    token, host, pid, label = parse_owner(owner)
+    return Waiter(token, host, pid, label, waited, mode_name(mode), where_of(token))
+
+
+def who(host: str | None, pid: int | None, label: str | None, where: str | None) -> str:
+    """For a message. Anyone who can write to Redis chooses these texts, so each is quoted."""
+    return f"pid {pid} on {host!r}" + (f" ({label!r})" if label else "") + (f" at {where!r}" if where else "")
+
+
 def mode_name(mode: bytes) -> str:
     return "exclusive" if mode == EXCLUSIVE else "shared" if mode == READER else f"semaphore:{mode.decode()}"
 
@@ -60,5 +100,5 @@ def describe(value: bytes) -> str:
     if owner == GROUP:
         return f"held by several, as {describe_mode(mode)}"
     token, host, pid, label = parse_owner(owner)
-    who = f"pid {pid} on {host!r}" + (f" ({label!r})" if label else "")
-    return f"kept taken by the min_hold of {who}" if token.startswith("rest:") else f"held by {who}"
+    holder = who(host, pid, label, where_of(token))
+    return f"kept taken by the min_hold of {holder}" if token.startswith("rest:") else f"held by {holder}"

@@ -74,12 +74,17 @@ class Session:
             raise LockUnavailable(f"the client for {self.config.targets[0]} is closed")
 
     def new_claim(
-        self, keys: LockKeys, options: Options, keep: Callable[[Claim], object], mark: bytes = b""
+        self,
+        keys: LockKeys,
+        options: Options,
+        keep: Callable[[Claim], object],
+        where: bytes,
+        mark: bytes = b"",
     ) -> Claim:
         """`keep` gets it first, so that no interruption leaves a claim here that nobody will end."""
         if self.closed:
             self.require_open()
-        owner = b"%b%b-%d %b %b" % (mark, self._id, next(self._serial), self._process, options.label)
+        owner = b"%b%b-%d%b %b %b" % (mark, self._id, next(self._serial), where, self._process, options.label)
         keep(claim := Claim(owner, keys, options, self._on_end))
         self.claims[owner] = claim
         return claim

@@ -26,6 +26,7 @@ from . import protocol
 from .keys import LockKeys
 from .options import Options, covering, milliseconds, usable
 from .protocol import Granted, Push, Released
+from .sites import UNKNOWN, Site, where
 
 WAITING, HELD, LOST, ENDED = range(4)
 RECONNECT_SHARE = 2 / 3  # of `takeover`. The rest is for learning of the gap, and for stopping.
@@ -220,7 +221,7 @@ class Observer(Protocol):
 class LeaseState:
     __slots__ = (
         "_lost_name", "_watchers", "claims", "ended", "granted", "keys", "loss", "observer", "options",
-        "statement",
+        "site", "statement", "where",
     )  # fmt: skip
 
     def __init__(
@@ -229,12 +230,16 @@ class LeaseState:
         self.keys, self.options, self.observer = keys, options, observer
         self.claims: list[Claim] = []
         self.granted = self.ended = False
+        self.site, self.where = UNKNOWN, b""
         self.loss: str | None = None
         self._watchers: tuple[Wakeup, ...] = ()
         self.statement: Callable[[], object] | None = None  # a weak reference, dead once its block is left
 
     def __str__(self) -> str:
         return describe(self.keys)
+
+    def locate(self, site: Site, task: object, is_endless: bool) -> None:
+        self.site, self.where = site, where(site, task, is_endless)
 
     def add(self, claim: Claim) -> Claim:
         self.claims.append(claim)

@@ -37,7 +37,7 @@ class Quorum:
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
         session, attempts, heard_at, waited = self._session, 0, now(), False
         while True:
-            claim = session.new_claim(keys, lease.options, lease.add)
+            claim = session.new_claim(keys, lease.options, lease.add, lease.where)
             votes = yield from self._vote(claim)
             session.require_open()
             if not isinstance(votes, Failure) and _grants(votes) >= self.nodes.majority:
