@@ -38,4 +38,4 @@ class LockLost(LockError):
 
 
 class Deadlock(LockError):
-    """A block asked for a lock that an enclosing block of the same thread or task holds."""
+    """The wait could never end: its own caller holds the lock, or it is part of a cycle of waits."""

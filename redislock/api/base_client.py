@@ -36,7 +36,7 @@ from ..runtime import notice_fork, on_fork
 from ..transport import DEFAULT_GRACE, Caution
 from . import default
 from .base_lease import D
-from .deadlocks import sessions
+from .deadlocks import held_by_caller, sessions
 from .decorator import Function, decorate
 from .following import FollowingAsyncLock, FollowingLock, OpenOptions
 from .lock import Maker
@@ -150,7 +150,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         """It takes no lock, which a fork could leave locked. Of two that race, one is shut down."""
         self._found()
         engines = self._engines  # before the config: see `_follow`
-        sessions.add(session := Session(driver, driver, self._config))
+        sessions.add(session := Session(driver, driver, self._config, held_by_caller))
         begin(session)
         engine = engines.setdefault(key, (session, driver))
         if self._closed or engine[0] is not session:

@@ -142,7 +142,9 @@ class BaseLease(Generic[D]):
         )
         self._entry, self._host = entry, None
         registry[entry] = None
-        if frame and task:
+        if not frame:
+            deadlocks.note_holds(state.claims, encloses=False)
+        elif task:
             self._entered(task)
         return self
 

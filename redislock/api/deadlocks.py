@@ -1,18 +1,64 @@
-"""Waits that the caller's own thread would keep from ever ending, and re-entry, which avoids one of them."""
+"""What the caller holds. That settles re-entry, and waits which its own thread would keep from ending."""
 
 import threading
 import weakref
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from ..errors import Deadlock
+from ..locks.deadlock import Held
 from ..locks.holding import require_held
 from ..locks.keys import LockKeys
 from ..locks.options import EXCLUSIVE, READER
 from ..locks.session import Session
 from ..locks.state import HELD, Claim, LeaseState
 from ..runtime import now
-from .blocks import Block, Leased, innermost
+from .blocks import Block, Leased, innermost, running_task
 
 sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # one may outlive its client, to renew its leases
+MOST_NOTED = 32
+
+
+class _Noted(NamedTuple):
+    """Claims that no block stands for. It keeps nothing alive: a context can outlive them by far."""
+
+    owners: list[bytes]
+    caller: tuple[int, int]  # its thread and task
+    encloses: bool
+
+
+_noted: ContextVar[tuple[_Noted, ...]] = ContextVar("redislock_holds", default=())
+
+
+def note_holds(claims: Sequence[Claim], encloses: bool) -> None:
+    """For a bare `acquire()`, which anyone may release; or a cache's loader, which `encloses` its caller."""
+    earlier = _noted.get()
+    if len(earlier) == MOST_NOTED:
+        live = [each for each in earlier if any(each.owners[0] in s.claims for s in list(sessions))]
+        earlier = tuple(live[-MOST_NOTED // 2 :])
+    caller = threading.get_ident(), id(running_task())
+    _noted.set((*earlier, _Noted([claim.owner for claim in claims], caller, encloses)))
+
+
+def held_by_caller(session: Session) -> Held:
+    """On the same servers. Not what a task's parent holds, which may never wait for that task."""
+    held: Held = {}
+    block, noted = innermost.get(), _noted.get()
+    if not block and not noted:
+        return held
+    task = running_task()
+    for each in [each for each in list(sessions) if each.scope == session.scope] if noted else ():
+        for owners, caller, encloses in noted:
+            if caller == (threading.get_ident(), id(task)):
+                held |= dict.fromkeys(filter(None, map(each.claims.get, owners)), encloses)
+    while block:
+        lease = block.lease
+        is_open = lease and not lease._state.is_left and lease._session.scope == session.scope
+        if lease and is_open and block.encloses_caller(task):
+            held |= dict.fromkeys(lease._state.claims, True)
+        block = block.outer
+    return {claim: is_sure for claim, is_sure in held.items() if claim.state == HELD}
 
 
 def reenter(session: Session, lease: LeaseState, task: object, may_fail: bool) -> tuple[LockKeys, ...]:

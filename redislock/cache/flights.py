@@ -27,15 +27,17 @@ class Flights:
         self._refreshing: dict[str, object] = {}
         self._paused: set[str] = set()
 
-    def join(self, own: Flight, deadline: float, nested: bool) -> Steps[Flight]:
-        """Returns `own` at once if nobody leads; else the leader's flight, once it has landed."""
+    def join(self, own: Flight, deadline: float, nested: bool, at_most: float) -> Steps[Flight]:
+        """The leader's flight, once it has landed. Or `own`: at once if nobody leads, or after `at_most`."""
         flight = self._flights.setdefault(key := own.key, own)
         if nested:
             flight.nested = True
             flight.turn.set()
         if flight is not own:
             flight.followers.append(follower := Wakeup())
-            yield follower.until(deadline)
+            yield follower.until(min(deadline, now() + at_most))
+            if self._flights.get(key) is flight and now() < deadline:
+                return own
             if self._flights.get(key) is flight:
                 raise LockTimeout(f"cache key {key!r} is still being loaded by another caller", name=key)
         return flight

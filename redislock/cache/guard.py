@@ -1,11 +1,14 @@
 """What happens when a key is missing, stale or being written. If an operation raises, `leave` follows."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 
+from ..api.deadlocks import held_by_caller, note_holds
 from ..errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
+from ..locks.deadlock import FIRST_LOOK
 from ..locks.options import Duration, shown, timeout_seconds
 from ..locks.session import Session
 from ..locks.state import Claim
@@ -56,9 +59,12 @@ class Guard(Store):
 
             self._refuse_nesting(key)
             own = visit.flight = Flight(key)
-            flight = yield from self.flights.join(own, deadline, nested=any(_inside.get()))
+            # One who holds something soon waits in Redis instead, where a cycle can be seen.
+            down = isinstance(found, Failure)
+            at_most = FIRST_LOOK if not down and held_by_caller(self.session) else math.inf
+            flight = yield from self.flights.join(own, deadline, any(_inside.get()), at_most)
             if flight is own:
-                yield from self._lead(visit, own, load, policy, deadline, down=isinstance(found, Failure))
+                yield from self._lead(visit, own, load, policy, started, down)
                 yield from self.leave(visit)
             outcome = flight.outcome
             if isinstance(outcome, Exception):
@@ -69,12 +75,12 @@ class Guard(Store):
             found = yield from self.read(key, policy)
 
     def _lead(
-        self, visit: Visit, flight: Flight, load: Load, policy: Policy, deadline: float, down: bool
+        self, visit: Visit, flight: Flight, load: Load, policy: Policy, started: float, down: bool
     ) -> Steps[None]:
         """Sets the flight's outcome, unless the fallback is to be served."""
-        key, answer = flight.key, None
+        key, answer, deadline = flight.key, None, started + policy.timeout
         try:
-            answer = None if down else (yield from self.claim(visit, key, 0, deadline))
+            answer = None if down else (yield from self.claim(visit, key, 0, deadline, now() - started))
         except LockUnavailable as error:
             self.session.require_open()
             log.warning("%s. Loading without the cache", error)
@@ -89,7 +95,7 @@ class Guard(Store):
         try:
             flight.outcome = yield from self._load(key, load, policy, answer)
         except Exception as error:
-            flight.outcome = None if from_signal_handler(error) else error  # None: a follower takes over
+            flight.outcome = error if _is_shared(error) else None  # None: a follower takes over
             raise
 
     def _load(self, key: str, load: Load, policy: Policy, claim: Claim | Found | None) -> Steps[Found]:
@@ -98,9 +104,11 @@ class Guard(Store):
             return claim
         began = now()
         try:
-            entry = yield from invoke(partial(policy.entry, key, (yield from self._invoke(load, [key]))))
+            entry = yield from invoke(
+                partial(policy.entry, key, (yield from self._invoke(load, [key], [claim] if claim else [])))
+            )
         except Exception as error:
-            if claim and not from_signal_handler(error):
+            if claim and _is_shared(error):
                 yield from self.report(claim, error)
             raise
         sent = now()
@@ -137,7 +145,7 @@ class Guard(Store):
         self._refuse_nesting(key)
         claim = yield from self.begin_write(visit, key, now() + timeout_seconds(timeout))
         try:
-            result = yield from self._invoke(writer, [key])
+            result = yield from self._invoke(writer, [key], [claim])
             entry = (yield from invoke(partial(policy.entry, key, result))) if policy else b""
         except Exception:
             yield from self.end_write(visit, claim, b"", b"0")
@@ -161,7 +169,7 @@ class Guard(Store):
 
     def _warm_batch(self, claims: list[Claim], load_many: LoadMany, policy: Policy) -> Steps[int]:
         by_key = {claim.keys.name: claim for claim in claims}
-        values = yield from self._invoke(partial(load_many, list(by_key)), by_key)
+        values = yield from self._invoke(partial(load_many, list(by_key)), by_key, claims)
         if not isinstance(values, Mapping):
             raise TypeError(f"load_many must return a dict by key, not a {type(values).__name__}")
         filled = yield from invoke(
@@ -172,7 +180,9 @@ class Guard(Store):
             raise self.transport.unavailable("warm the cache", failure)
         return replies.count(True)
 
-    def _invoke(self, function: Load, keys: Iterable[str]) -> Steps[object]:
+    def _invoke(self, function: Load, keys: Iterable[str], claims: list[Claim]) -> Steps[object]:
+        if claims:
+            note_holds(claims, encloses=True)
         running = {(self.settings.keyspace.prefix, key) for key in keys}
         try:
             _inside.set((*filter(None, _inside.get()), running))
@@ -188,3 +198,8 @@ class Guard(Store):
             raise Deadlock(
                 f"cache key {key!r} is used inside its own loader or writer; read the database there"
             )
+
+
+def _is_shared(error: Exception) -> bool:
+    """With those who wait for the load. After what befell only its caller, they load for themselves."""
+    return not isinstance(error, Deadlock) and not from_signal_handler(error)

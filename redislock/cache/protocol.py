@@ -19,7 +19,6 @@ INVALIDATE = load("cache_invalidate", "prelude holders queue cache cache_invalid
 SWEEP = load("cache_sweep", "cache_sweep")
 BLOOM = load("bloom", "bloom")
 FILL_TIMEOUT = 5.0
-_LOCK_KEYS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
 _GETTING = pack((b"GET", b"")).removesuffix(pack_words((b"",))) + template(b"%b")
 
 
@@ -55,14 +54,6 @@ def locate(keyspace: Keyspace, key: str) -> tuple[int, bytes]:
     name = encode_name(key, "a cache key")
     slot = slot_of(keyspace.prefix + name)
     return slot, b"%bvalue:%b" % (keyspace.stem(slot), name)
-
-
-def keys_of(keyspace: Keyspace, key: str) -> LockKeys:
-    """Those of a cache key's lock. Each holds the mark that no lock's name can, so none is a lock's."""
-    slot, value = locate(keyspace, key)
-    stem, name = keyspace.stem(slot), key.encode()
-    own = tuple([stem + kind + name if kind else stem + b"fence" for kind in _LOCK_KEYS])
-    return LockKeys(key, slot, own[0], pack_words(own), (value, stem + b"failures:" + name))
 
 
 def get(slot: int, value_key: bytes) -> Request[Found | None]:

@@ -107,16 +107,18 @@ class Store:
         where = sites.where(sites.of_frame(sys._getframe()), running_task())
         options = self.settings.writer if writes else self.settings.loader
         return self.session.new_claim(
-            protocol.keys_of(self.settings.keyspace, key), options, visit.claims.append, where
+            self.settings.keyspace.load_keys(key), options, visit.claims.append, where
         )
 
-    def claim(self, visit: Visit, key: str, margin: float, deadline: float) -> Steps[Claim | Found | str]:
+    def claim(
+        self, visit: Visit, key: str, margin: float, deadline: float, waited: float = 0
+    ) -> Steps[Claim | Found | str]:
         """The right to load the key; or else its value, or why the load that we waited for failed."""
         claim, ask = self._new_claim(visit, key), partial(protocol.claim, margin)
         run = swept_run(self.transport, self.settings.keyspace, claim.keys.slot)
         # A pushed grant is not trusted, because a writer may have stored a value before the hand-over.
         reply = yield from wait_in_line(
-            self.session, self.transport, claim, deadline, ask, trust_pushes=False
+            self.session, self.transport, claim, deadline, ask, trust_pushes=False, waited=waited
         )
         if not reply:
             return claim
@@ -193,7 +195,7 @@ class Store:
         return lasted
 
     def invalidate(self, visit: Visit, key: str) -> Steps[object]:
-        return self._invalidate(visit, protocol.keys_of(self.settings.keyspace, key))
+        return self._invalidate(visit, self.settings.keyspace.load_keys(key))
 
     def _invalidate(self, visit: Visit, keys: LockKeys, *write: bytes) -> Steps[bool]:
         self.local.drop(keys.name)

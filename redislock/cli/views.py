@@ -9,10 +9,11 @@ import msgspec
 from rich.cells import cell_len
 
 from ..api.client import Client
-from ..info import Holder, LockInfo, Waiter
+from ..info import Cycle, Holder, LockInfo, Waiter
+from ..locks.records import short_token
 from .text import counted, printable, span
 
-HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL")
+HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL, WHERE")
 BATCH = 1000
 BATCH_SECONDS = 0.25
 LONGEST_VALUE = 200
@@ -44,7 +45,14 @@ def row(info: LockInfo, holder: Holder | None) -> tuple[str, ...]:
     if holder is None:
         return name, "-", "-", "-", queue, ""
     left = "never" if holder.remaining is None else span(holder.remaining)
-    return name, who(holder), span(holder.held_for), left, queue, printable(holder.label or "")
+    return name, who(holder), span(holder.held_for), left, queue, _remarks(info, holder)
+
+
+def _remarks(info: LockInfo, holder: Holder) -> str:
+    """The most urgent first, because a narrow screen loses the end."""
+    mark = None if not info.cycle else "DEADLOCK" if info.cycle.is_certain else "CYCLE"
+    place = holder.where and holder.where.partition(" in ")[0].rpartition("/")[2]
+    return printable("  ".join(filter(None, (mark, holder.label, place))))
 
 
 def table(infos: Iterable[LockInfo], in_order: bool = False) -> Iterator[str]:
@@ -91,11 +99,13 @@ def details(info: LockInfo) -> str:
         state += f" by {len(info.holders):,}"
     lines = [f"{printable(info.name)} is {state}"]
     for holder in info.holders:
-        _, identity, age, left, _, label = row(info, holder)
-        token = holder.token[:LONGEST_VALUE] + "..." * (len(holder.token) > LONGEST_VALUE)
+        _, identity, age, left, _, _ = row(info, holder)
+        token = short_token(holder.token) if holder.host else holder.token
+        token = token[:LONGEST_VALUE] + "..." * (len(token) > LONGEST_VALUE)
         facts = {
             "holder": identity,
-            "label": label,
+            "label": printable(holder.label or ""),
+            "where": printable(holder.where or ""),
             "age": holder.held_for is not None and age,
             "left": "it never expires" if holder.remaining is None else left,
             "fence": holder.fence,
@@ -107,4 +117,22 @@ def details(info: LockInfo) -> str:
     for place, waiter in enumerate(info.waiters, 1):
         label = printable(waiter.label or "")
         lines.append(f"{place:>3}. {who(waiter)}  for {span(waiter.waiting_for)}  {label}".rstrip())
-    return "\n".join(lines)
+        lines += [f"     {printable(waiter.where)}"] if waiter.where else []
+    return "\n".join(lines + (_drawing(info.cycle) if info.cycle else []))
+
+
+def _drawing(cycle: Cycle) -> list[str]:
+    body = []
+    for held, wait in zip(cycle.waits, cycle.waits[1:] + cycle.waits[:1], strict=True):
+        body += [
+            printable(held.name),
+            f"  held by {who(held.holder)} at {printable(held.holder.where or '?')}",
+            f"  which waits at {printable(wait.waiter.where or '?')}, for",
+        ]
+    title = (
+        "Deadlock. One member is about to get the error, and the rest will go on:"
+        if cycle.is_certain
+        else "A cycle of waits. Only a timeout, an expiry or a release will end it:"
+    )
+    first, *rest = body
+    return ["", title, "", f"  +-> {first}", *(f"  |   {line}" for line in rest), f"  +-- {first}"]

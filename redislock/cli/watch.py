@@ -38,7 +38,9 @@ class Reading:
         if self.error:
             return f"{clock}  unknown: {printable(str(self.error))}"
         waiting = sum(len(info.waiters) for info in self.locks)
-        return f"{clock}  {counted(len(self.locks), 'lock')}, {waiting:,} waiting"
+        in_cycles = sum(info.cycle is not None for info in self.locks)
+        stuck = f", {in_cycles:,} in a cycle of waits" if in_cycles else ""
+        return f"{clock}  {counted(len(self.locks), 'lock')}, {waiting:,} waiting{stuck}"
 
     def as_text(self) -> str:
         return "\n".join([self.summary(), *views.table(self.locks, in_order=True), ""])
@@ -56,9 +58,14 @@ class Reading:
         yield Text((f"{more:,} more. " if more else "") + "Ctrl-C quits.", "dim", end="")
 
 
-def _most_contended_first(info: LockInfo) -> tuple[int, int, str]:
-    """Then the oldest. Its fence is when it was granted, and unlike its age is the same at each reading."""
-    return -len(info.waiters), min((each.fence or 0 for each in info.holders), default=0), info.name
+def _most_contended_first(info: LockInfo) -> tuple[bool, int, int, str]:
+    """But cycles before all. Then the oldest, by its fence, which unlike its age is always the same."""
+    return (
+        not info.cycle,
+        -len(info.waiters),
+        min((each.fence or 0 for each in info.holders), default=0),
+        info.name,
+    )
 
 
 def _table(locks: list[LockInfo], width: int) -> Table:
@@ -80,7 +87,8 @@ def _table(locks: list[LockInfo], width: int) -> Table:
         expand=True,
     )
     for info, cells in zip(locks, rows, strict=True):
-        table.add_row(*map(Text, cells), style="yellow" if info.waiters else None)  # Text reads no markup
+        colour = "red" if info.cycle else "yellow" if info.waiters else None
+        table.add_row(*map(Text, cells), style=colour)  # Text reads no markup
     return table
 
 

@@ -9,6 +9,7 @@ from ..errors import LockError, LockTimeout, LockUnavailable
 from ..runtime import Steps, backoff, log, now
 from ..transport import REPLY_TIMEOUT, SILENT, Failure, Request, Transport
 from . import protocol, records, scripts
+from .deadlock import FIRST_LOOK, Held, Vigil
 from .keys import LockKeys
 from .options import Options
 from .protocol import Busy, Granted, Incompatible, NotGranted
@@ -74,12 +75,22 @@ def grant(session: Session, lease: LeaseState) -> None:
 
 
 def wait_in_line(
-    session: Session, transport: Transport, claim: Claim, deadline: float, ask: Ask[Other], trust_pushes: bool
+    session: Session,
+    transport: Transport,
+    claim: Claim,
+    deadline: float,
+    ask: Ask[Other],
+    trust_pushes: bool,
+    waited: float = 0.0,
 ) -> Steps[Busy | Other | None]:
-    """Returns None once the claim is held, else the reply that ended the wait."""
+    """Returns None once the claim is held, else the reply that ended the wait.
+
+    `waited` is for how long its caller has already waited for the same thing in another way.
+    """
     keys, options = claim.keys, claim.options
     started = asked_at = now()
     beat = late = polls = 0
+    vigil: Vigil | None = None
     warned, connect_by = False, deadline if deadline < math.inf else 0
     while True:
         shard, gaps = transport.shard(keys.slot), session.gaps
@@ -118,6 +129,11 @@ def wait_in_line(
             return reply
         if claim.join_queue():
             start_waiting(session, claim.leases, keys)
+            if deadline > started + FIRST_LOOK and (held := _held_meanwhile(session, claim)):
+                vigil = Vigil(transport, claim, held, deadline == math.inf, FIRST_LOOK - waited)
+        if vigil and vigil.cycle:
+            # history
+            raise vigil.error()
         if not warned and asked_at - started > options.ttl:
             warned = True
             log.warning("still waiting for lock %r, which is %s", keys.name, records.describe(reply.holder))
@@ -126,7 +142,7 @@ def wait_in_line(
         if not address or transport.shard(keys.slot) is not shard or not records.is_ours(reply.holder):
             # No push will come: we have no subscription yet, or the holder is another library.
             look_in = min(look_in, backoff(polls, LONGEST_POLL))
-        source = shard.expect_push(alone=len(session.claims) == 1) if shard else None
+        source = shard.expect_push(alone=len(session.claims) == 1 and not vigil) if shard else None
         yield claim.news().until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
 
         # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
@@ -144,6 +160,13 @@ def start_waiting(session: Session, leases: list[LeaseState], keys: LockKeys) ->
     for lease in leases:
         if lease.observer:
             lease.observer._on_wait(keys)
+
+
+def _held_meanwhile(session: Session, claim: Claim) -> Held:
+    held = session.held_by_caller(session)
+    for lease in claim.leases:  # lock_all keeps its earlier names
+        held.update({each: True for each in lease.claims if each.state == HELD})
+    return held
 
 
 def _incompatible(keys: LockKeys, options: Options, reply: Incompatible) -> LockError:

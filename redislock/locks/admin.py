@@ -1,11 +1,13 @@
 """Looking at locks and freeing them, from outside."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..info import LockInfo
 from ..runtime import Steps, now
 from ..transport import Failure, Transport
 from . import protocol, records, scripts
+from .deadlock import cycles_through
 from .keys import LockKeys
 from .options import shown
 from .protocol import Page
@@ -17,7 +19,15 @@ RETRY_FOR = 2.0
 
 def inspect(session: Session, keys: LockKeys) -> Steps[LockInfo | None]:
     reading = yield from _read_one(session, keys)
-    return reading.info if reading else None
+    return (yield from _with_cycles(session, [reading.info]))[0] if reading else None
+
+
+def _with_cycles(session: Session, infos: list[LockInfo]) -> Steps[list[LockInfo]]:
+    contended = [session.keyspace.keys(info.name) for info in infos if info.waiters and info.holders]
+    if not contended:
+        return infos
+    cycles = yield from cycles_through(session.servers.transports[0], contended)
+    return [replace(info, cycle=cycles[info.name]) if info.name in cycles else info for info in infos]
 
 
 def _read_one(session: Session, keys: LockKeys) -> Steps[Reading | None]:
@@ -80,7 +90,7 @@ class Listing:
         infos = [reading.info for reading in (yield from session.servers.read(locks)) if reading]
         if not session.keyspace.prefix:  # then most strings are the application's data, not locks
             infos = [info for info in infos if all(holder.mode != "foreign" for holder in info.holders)]
-        return infos
+        return (yield from _with_cycles(session, infos))
 
 
 def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[bool]:

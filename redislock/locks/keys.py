@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..transport import SLOTS, slot_of
-from ..transport.resp import template
+from ..transport.resp import pack_words, template
 from .options import shown
 
 LONGEST_NAME = 1024
 MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
 _KINDS = (b"queue", b"lapses", b"waiters", b"sharers")
+_LOAD_KINDS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
 _KEYS = template(b"%b", b"%bfence", *(b"%b" + kind + b":%b" for kind in _KINDS))
 
 
@@ -72,6 +73,15 @@ class Keyspace:
         )  # fmt: skip
         return LockKeys(text, slot, key, packed)
 
+    def load_keys(self, text: str) -> LockKeys:
+        """Those of a cache key's lock. Each holds the mark that no lock's name can, so none is a lock's."""
+        name = encode_name(text, "a cache key")
+        stem = self.stem(slot := slot_of(self.prefix + name))
+        own = tuple([stem + kind + name if kind else stem + b"fence" for kind in _LOAD_KINDS])
+        return LockKeys(
+            text, slot, own[0], pack_words(own), (stem + b"value:" + name, stem + b"failures:" + name)
+        )
+
     def stem(self, slot: int) -> bytes:
         """The start of every companion key, and shard channel, in a slot."""
         return b"%b~rl{%d}" % (self.prefix, _tags()[slot])
@@ -96,3 +106,13 @@ class Keyspace:
             return None if MARK in key else self.keys(key[len(self.prefix) :].decode())
         except ValueError:
             return None
+
+
+def prefix_of(key: bytes, name: str) -> str:
+    return (key.partition(MARK)[0] if MARK in key else key.removesuffix(name.encode())).decode()
+
+
+def keys_at(key: bytes, name: str) -> LockKeys:
+    """All the keys of a lock or a cache's load, under whatever prefix."""
+    keyspace = Keyspace(prefix_of(key, name))
+    return keyspace.load_keys(name) if MARK in key else keyspace.keys(name)

@@ -34,7 +34,7 @@ class Busy(NotGranted):
     _holders: Reply = None  # only after a try, and read only if it ends in an error
 
     def holders(self) -> tuple[Holder, ...]:
-        return (*_read_holders(self.holder, *self._holders).values(),) if self._holders else ()
+        return (*read_holders(self.holder, *self._holders).values(),) if self._holders else ()
 
 
 @dataclass(slots=True)
@@ -122,7 +122,7 @@ def _read_outcome(reply: Reply, _sent_at: float, _resent: bool) -> Outcome:
     return Outcome(reply[0] == b"done", value, rounded=_is_rounded(value))
 
 
-def _read_holders(value: bytes | None, now_us: int, ttl_ms: int, sharers: Reply) -> dict[bytes, Holder]:
+def read_holders(value: bytes | None, now_us: int, ttl_ms: int, sharers: Reply) -> dict[bytes, Holder]:
     def remaining(ms: int) -> float | None:
         return ms / 1000 if ms >= 0 else None
 
@@ -147,7 +147,7 @@ def _read_page(reply: Reply, _sent_at: float, _resent: bool) -> Page | None:
     if reply is None:
         return None
     now_us, value, ttl_ms, sharers, queue = reply
-    holders, waiters = _read_holders(value, now_us, ttl_ms, sharers), []
+    holders, waiters = read_holders(value, now_us, ttl_ms, sharers), []
     place = b"0"
     for owner, entry in queue:
         place, lapses, mode = entry.split(b" ", 3)[:3]

@@ -78,9 +78,10 @@ def waiter_of(owner: bytes, waited: float, mode: bytes) -> Waiter:
     return Waiter(token, host, pid, label, waited, mode_name(mode), where_of(token))
 
 
-def who(host: str | None, pid: int | None, label: str | None, where: str | None) -> str:
+def who(party: Holder | Waiter) -> str:
     """For a message. Anyone who can write to Redis chooses these texts, so each is quoted."""
-    return f"pid {pid} on {host!r}" + (f" ({label!r})" if label else "") + (f" at {where!r}" if where else "")
+    label, where = f" ({party.label!r})" if party.label else "", f" at {party.where!r}" if party.where else ""
+    return f"pid {party.pid} on {party.host!r}{label}{where}"
 
 
 def mode_name(mode: bytes) -> str:
@@ -99,6 +100,5 @@ def describe(value: bytes) -> str:
     mode, _, owner = record
     if owner == GROUP:
         return f"held by several, as {describe_mode(mode)}"
-    token, host, pid, label = parse_owner(owner)
-    holder = who(host, pid, label, where_of(token))
-    return f"kept taken by the min_hold of {holder}" if token.startswith("rest:") else f"held by {holder}"
+    holder = who(holder_of(owner, 0, 0, None, mode))
+    return f"kept taken by the min_hold of {holder}" if owner.startswith(b"rest:") else f"held by {holder}"

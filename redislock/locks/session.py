@@ -14,6 +14,7 @@ from ..runtime import Runtime, Steps, latest_death, now
 from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
+from .deadlock import Held
 from .keys import Keyspace, LockKeys
 from .options import Options
 from .protocol import Granted, Push
@@ -44,8 +45,10 @@ class Config:
 
 
 class Session:
-    def __init__(self, runtime: Runtime, network: Network, config: Config) -> None:
-        self.runtime, self.config = runtime, config
+    def __init__(
+        self, runtime: Runtime, network: Network, config: Config, held_by_caller: Callable[[Session], Held]
+    ) -> None:
+        self.runtime, self.config, self.held_by_caller = runtime, config, held_by_caller
         self.keyspace, self.counts = config.keyspace, config.counts
         self.scope = config.scope
         self._id = secrets.token_hex(10).encode()

@@ -123,6 +123,11 @@ class Claim:
         if now < self.deadline:
             self._cutoff, self.deadline = math.inf, self.paid_until
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether only a release or a fault can end it."""
+        return self._renews and self._hold_ends == math.inf
+
     def rest(self, now: float) -> float:
         """What is left of its min_hold."""
         return self._rests_until - now

@@ -1,0 +1,14 @@
+-- Notes beside a lock's waiters that one of its holders is itself waiting, for another lock. Safe to run twice.
+--
+-- ARGV   "!<owner>" if that can never end by itself, else "?<owner>"; the wait; "set" or "clear"
+
+local field, wait = ARGV[1], ARGV[2]
+local LASTS_MS = 3000 -- it is set again every second
+
+if ARGV[3] == 'set' then
+  redis.call('HSET', WAITERS, field, digits(now_us() / 1000 + LASTS_MS) .. ' ' .. wait)
+  redis.call('PEXPIRE', WAITERS, digits(math.max(LASTS_MS, redis.call('PTTL', WAITERS))))
+elseif string.match(redis.call('HGET', WAITERS, field) or '', ' (.*)') == wait then
+  redis.call('HDEL', WAITERS, field)
+end
+return 1
