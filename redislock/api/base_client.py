@@ -194,7 +194,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
-        - `if_busy="wait"`: on a decorator, "skip" returns None if the lock is busy, at once or after `timeout`.
+        - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         if options or if_busy != "wait":
             return self._make((self._keyspace.keys(name),), None, if_busy, options)
@@ -223,7 +223,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
-        - `if_busy="wait"`: on a decorator, "skip" returns None if the lock is busy, at once or after `timeout`.
+        - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         if "shared" in options:
             raise TypeError("a semaphore is always shared; leave out `shared`")
@@ -255,7 +255,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
-        - `if_busy="wait"`: on a decorator, "skip" returns None if the lock is busy, at once or after `timeout`.
+        - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         return self._make(self._keys(names), None, if_busy, options)
 

@@ -215,7 +215,7 @@ def lock(name: str, *, if_busy: str = "wait", **options: Unpack[LockOptions]) ->
     - `label=None`: text that `inspect` and other callers' errors show.
     - `on_lost=None`: a function that is called with the lease if it is lost.
     - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
-    - `if_busy="wait"`: on a decorator, "skip" returns None if the lock is busy, at once or after `timeout`.
+    - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
     """
     encode_name(name)
     skip = skips(if_busy, options)

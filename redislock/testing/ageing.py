@@ -14,18 +14,19 @@ from ..locks.state import HELD, Claim
 from ..runtime import now
 from .local import is_at, sessions_at
 
-# ARGV: the ms that pass, then pairs of an owner and the ms for which it must still last.
+# ARGV: the ms that pass, then pairs of an owner and the ms that it has left, which this process knows best:
+# it would have renewed some, and a renewal that was on its way may have undone the last advance.
 # Waiters keep their places, because their heartbeats would have gone on. They are told to look again.
 _AGE = """
-local passed, least = tonumber(ARGV[1]), {}
+local passed, left = tonumber(ARGV[1]), {}
 for i = 2, #ARGV, 2 do
-  least[ARGV[i]] = tonumber(ARGV[i + 1])
+  left[ARGV[i]] = tonumber(ARGV[i + 1])
 end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function aged(life, owner)
-  return math.max(life - passed, math.min(life, least[owner or ''] or 0))
+  return math.min(life, left[owner or ''] or life - passed)
 end
 
 local function set_life(key, life)
@@ -105,7 +106,8 @@ def _age(claim: Claim, passed: float) -> float:
     if claim._renews:
         deadline = max(deadline, min(claim.deadline, moment + claim.options.usable))
     claim._move_deadline(min(deadline, claim._hold_ends))
-    return covering(claim.deadline - moment) if claim.deadline > moment else 0
+    held_for = covering(claim.deadline - moment) if claim.deadline > moment else 0
+    return max(held_for, claim._rests_until - moment)
 
 
 def _age_keys(port: int, passed_ms: int, lasting: list[bytes | int]) -> None:

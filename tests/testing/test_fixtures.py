@@ -42,9 +42,9 @@ def test_configured_before(redislock_server, redislock_client, n):
 
 def test_configured_during(redislock_server, redislock_async_client):
     app.start("during:")
-    with redislock.lock("job"):
-        assert app.job() is None and keys(redislock_server) == [b"during:job"]
-        assert asyncio.run(redislock_async_client.inspect("job"))
+    redislock.lock("job").acquire()
+    assert app.job() is None and keys(redislock_server) == [b"during:job"]
+    assert asyncio.run(redislock_async_client.inspect("job"))
 
 def test_configured_with_a_client(redislock_server):
     redislock.configure(redis.Redis.from_url(os.environ["REDIS_URL"], decode_responses=True))
@@ -79,7 +79,7 @@ async def test_under_freezegun_leases_and_timeouts_run_on_real_time(world, serve
         async with client.lock("a", ttl=0.9, min_hold=60) as lease:
             clock.tick(3600)
             with pytest.raises(LockTimeout):
-                await other.lock("a").acquire(0.5)
+                await world.spawn(other.lock("a").acquire(0.5))
             assert lease.held and client.stats()["renewed"] > 1 and time.time() < 1e9
         assert await other.lock("a").locked()
         server.advance(60)
