@@ -25,7 +25,10 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Client(BaseClient[ThreadDriver, Lock]):
-    """Locks on one Redis deployment, for threads. One client serves a whole process, and its forks."""
+    """Locks on one Redis deployment, for threads. One client serves a whole process, and its forks.
+
+    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    """
 
     _asynchronous = False
     _lock_type = Lock
@@ -79,7 +82,10 @@ class Client(BaseClient[ThreadDriver, Lock]):
 
 
 class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
-    """Locks on one Redis deployment, for asyncio and trio. One client serves any number of event loops."""
+    """Locks on one Redis deployment, for asyncio and trio. One client serves any number of event loops.
+
+    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    """
 
     _asynchronous = True
     _lock_type = AsyncLock
