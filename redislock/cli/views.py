@@ -25,7 +25,8 @@ def look_up(client: Client, name: str) -> LockInfo:
 
 
 def to_json(value: object) -> str:
-    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", msgspec.json.encode(value).decode())
+    text = msgspec.json.encode(value).decode().replace(',"cycle":null', "")  # in a string, quotes are escaped
+    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def json_lines(infos: Iterable[LockInfo]) -> Iterator[str]:

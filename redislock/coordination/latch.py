@@ -7,7 +7,7 @@ from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
 from ..errors import LockError, LockTimeout
 from ..locks import options
-from ..locks.keys import Keyspace, encode_name
+from ..locks.keys import encode_name
 from ..locks.options import Duration, milliseconds, seconds, timeout_seconds
 from ..locks.scripts import load
 from ..locks.session import Session
@@ -41,22 +41,17 @@ _LOOK = Kind(_read, LATCH, needs_replicas=lambda reply: type(reply) is list and 
 class Maker(Protocol[D_co]):
     """The client that made a latch."""
 
-    _keyspace: Keyspace
-
     def _engine(self) -> tuple[Session, D_co]: ...
 
 
 class BaseLatch(Generic[D_co]):
-    __slots__ = ("_channel", "_client", "_count", "_key", "_name", "_slot", "_ttl")
+    __slots__ = ("_client", "_count", "_name", "_ttl")
 
     def __init__(self, client: Maker[D_co], name: str, count: int, ttl: Duration) -> None:
-        keyspace, encoded = client._keyspace, encode_name(name, "a latch's name")
+        encode_name(name, "a latch's name")
         self._client, self._name = client, name
         self._count = options.count("count", count, 1, HIGHEST_COUNT)
         self._ttl = seconds("ttl", ttl, SHORTEST_TTL)
-        self._slot = slot_of(keyspace.prefix + encoded)
-        self._key = keyspace.stem(self._slot) + b"latch:" + encoded
-        self._channel = keyspace.channel(b"latch:" + encoded)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name!r} of {self._count:,}>"
@@ -68,8 +63,14 @@ class BaseLatch(Generic[D_co]):
     def name(self) -> str:
         return self._name
 
+    def _slot(self, session: Session) -> int:
+        return slot_of(session.keyspace.prefix + self._name.encode())
+
+    def _channel(self, session: Session) -> bytes:
+        return session.keyspace.channel(b"latch:" + self._name.encode())
+
     def _arrive(self, session: Session, id: str, timeout: Duration | None) -> Steps[int]:
-        words = encode_name(id, "an id"), milliseconds(self._ttl), self._channel
+        words = encode_name(id, "an id"), milliseconds(self._ttl), self._channel(session)
         return self._ask(session, "arrive at", _ARRIVE, words, now() + timeout_seconds(timeout))
 
     def _wait(self, session: Session, timeout: float) -> Steps[None]:
@@ -77,7 +78,7 @@ class BaseLatch(Generic[D_co]):
         if not (missing := (yield from self._ask(session, "wait for", _LOOK, (), deadline))):
             return
         if now() < deadline:  # only now is a subscription worth its cost
-            news = News(session.servers.transports, self._channel, self._slot)
+            news = News(session.servers.transports, self._channel(session), self._slot(session))
             while True:
                 news.before_look()
                 is_last = now() >= deadline
@@ -98,9 +99,10 @@ class BaseLatch(Generic[D_co]):
         """Returns how many have yet to arrive."""
         transport = session.servers.only("a latch")
         session.require_open()
-        payload = evalsha(LATCH.sha, 1, 1 + len(words)) + pack_words((self._key, b"%d" % self._count, *words))
+        key = session.keyspace.stem(slot := self._slot(session)) + b"latch:" + self._name.encode()
+        payload = evalsha(LATCH.sha, 1, 1 + len(words)) + pack_words((key, b"%d" % self._count, *words))
         reply = yield from transport.request(
-            Request(kind, self._slot, payload),
+            Request(kind, slot, payload),
             min(deadline, now() + session.config.caution.usual_ttl),
             deadline if deadline < math.inf else 0,
         )

@@ -55,6 +55,11 @@ class BaseRateLimit(Generic[D_co]):
             raise TypeError("a Client's rate limit decorates a `def`, and an AsyncClient's an `async def`")
         return self._client._decorate(function, self.name, self._named)
 
+    def _attempt(self, session: Session) -> Attempt:
+        if (rule := self._rule).keyspace is not session.keyspace:  # a `Client()` follows `configure`
+            rule = self._rule = Rule(session.keyspace, rule.name, rule.limit, rule.per)
+        return Attempt(session, rule)
+
     def _named(self, name: str) -> Self:
         if name == self.name:
             return self
@@ -70,14 +75,14 @@ class RateLimit(BaseRateLimit[ThreadDriver]):
     def acquire(self, timeout: Duration | EllipsisType | None = ...) -> None:
         """Waits for its turn, by default as long as the limit's `timeout` says. Raises `LockTimeout`."""
         session, driver = self._client._engine()
-        attempt = Attempt(session, self._rule)
+        attempt = self._attempt(session)
         wait = self._timeout if timeout is ... else timeout_seconds(timeout)
         driver.run_here(attempt.run(wait), attempt.undo)
 
     def try_acquire(self) -> bool:
         """Counts one call if there is room now, beyond what those who wait need."""
         session, driver = self._client._engine()
-        attempt = Attempt(session, self._rule)
+        attempt = self._attempt(session)
         return driver.run_here(attempt.run(0, may_fail=True), attempt.undo)
 
     def __enter__(self) -> None:
@@ -96,14 +101,14 @@ class AsyncRateLimit(BaseRateLimit[AsyncDriver]):
     async def acquire(self, timeout: Duration | EllipsisType | None = ...) -> None:
         """Waits for its turn, by default as long as the limit's `timeout` says. Raises `LockTimeout`."""
         session, driver = self._client._engine()
-        attempt = Attempt(session, self._rule)
+        attempt = self._attempt(session)
         wait = self._timeout if timeout is ... else timeout_seconds(timeout)
         await driver.run_here(attempt.run(wait), attempt.undo)
 
     async def try_acquire(self) -> bool:
         """Counts one call if there is room now, beyond what those who wait need."""
         session, driver = self._client._engine()
-        attempt = Attempt(session, self._rule)
+        attempt = self._attempt(session)
         return await driver.run_here(attempt.run(0, may_fail=True), attempt.undo)
 
     async def __aenter__(self) -> None:

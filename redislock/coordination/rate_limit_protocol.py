@@ -33,10 +33,10 @@ _ADMITTING = evalsha(ADMIT.sha, 3, 4) + b"%b" + template(b"%b") + b"%b" + templa
 class Rule:
     """One name, limit and window, packed once for every request."""
 
-    __slots__ = ("_keys", "_lasts", "_numbers", "limit", "name", "per", "slot")
+    __slots__ = ("_keys", "_lasts", "_numbers", "keyspace", "limit", "name", "per", "slot")
 
     def __init__(self, keyspace: Keyspace, name: str, limit: int, per: float) -> None:
-        self.name, self.limit, self.per = name, limit, per
+        self.keyspace, self.name, self.limit, self.per = keyspace, name, limit, per
         encoded = encode_name(name, "a rate limit's name")
         self.slot = slot_of(keyspace.prefix + encoded)
         stem = keyspace.stem(self.slot)

@@ -123,6 +123,15 @@ class Claim:
         if now < self.deadline:
             self._cutoff, self.deadline = math.inf, self.paid_until
 
+    def age(self, passed: float, now: float) -> None:
+        """For a test: as if that time had passed, with every renewal made."""
+        until = self.paid_until - passed
+        self._hold_ends -= passed
+        self._rests_until -= passed
+        if self._renews:
+            until = max(until, min(self.paid_until, now + self.options.usable))
+        self._move_deadline(min(until, self._hold_ends))
+
     @property
     def is_endless(self) -> bool:
         """Whether only a release or a fault can end it."""
@@ -163,6 +172,7 @@ class Claim:
         if reply is False:
             self.lose(GONE)
         elif reply is True:
+            deadline = min(deadline, self._hold_ends)
             moved = deadline > self.paid_until
             self._move_deadline(deadline if moved else self.paid_until)
             return moved

@@ -25,6 +25,11 @@ end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+local untouched = {}
+for kind in string.gmatch('queue lapses fence server presence rate-rules rate-queue', '%S+') do
+  untouched[kind] = true
+end
+
 local function aged(life, owner)
   return math.min(life, left[owner or ''] or life - passed)
 end
@@ -56,15 +61,25 @@ local function wake_waiters(key)
   end
 end
 
+-- A rate limit's admissions are times in µs. Its rules keep their lapses, which is only the longer.
+local function age_admissions(key)
+  local log = redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')
+  for i = 1, #log, 2 do
+    redis.call('ZADD', key, string.format('%.0f', log[i + 1] - passed * 1000), log[i])
+  end
+end
+
 for _, key in ipairs(redis.call('KEYS', '*')) do
   local prefix, kind, name = string.match(key, '^(.-)~rl{%d+}([%l-]+):?(.*)$')
   kind = kind and string.gsub(kind, '^load%-', '')
   local life = redis.call('PTTL', key)
   if kind == 'sharers' then
     age_sharers(key, prefix .. name)
+  elseif kind == 'rate' then
+    age_admissions(key)
   elseif kind == 'waiters' then
     wake_waiters(key)
-  elseif life >= 0 and kind ~= 'queue' and kind ~= 'lapses' and kind ~= 'fence' and kind ~= 'server' then
+  elseif life >= 0 and not untouched[kind or ''] then
     local value = redis.call('TYPE', key).ok == 'string' and redis.call('GET', key) or ''
     local owner = string.match(value, '^redislock/1 %w+ %d+ (.*)$') or string.match(value, '^rc1 w 0 (.*)$')
     if owner ~= 'group' then
@@ -83,9 +98,8 @@ def advance(port: int, duration: Duration) -> None:
             stack.enter_context(session.runtime.mutex)
         lasting: list[bytes | int] = []
         for session in own:
-            here = (
-                passed if is_at(session.config.targets[0], port) else 0
-            )  # a quorum ages with its first node
+            # A quorum ages with its first node.
+            here = passed if is_at(session.config.targets[0], port) else 0
             for claim in list(session.claims.values()):
                 lasting += claim.owner, math.ceil(_age(claim, here) * 1000)
         _age_keys(port, math.ceil(passed * 1000), lasting)
@@ -100,14 +114,9 @@ def _age(claim: Claim, passed: float) -> float:
     """Returns the seconds for which Redis must keep it."""
     if claim.state != HELD:
         return claim.options.ttl  # a grant may be on its way
-    moment, deadline = now(), claim.deadline - passed
-    claim._hold_ends -= passed
-    claim._rests_until -= passed
-    if claim._renews:
-        deadline = max(deadline, min(claim.deadline, moment + claim.options.usable))
-    claim._move_deadline(min(deadline, claim._hold_ends))
-    held_for = covering(claim.deadline - moment) if claim.deadline > moment else 0
-    return max(held_for, claim._rests_until - moment)
+    claim.age(passed, moment := now())
+    held_for = covering(claim.paid_until - moment) if claim.paid_until > moment else 0
+    return max(held_for, claim.rest(moment))
 
 
 def _age_keys(port: int, passed_ms: int, lasting: list[bytes | int]) -> None:

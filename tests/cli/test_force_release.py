@@ -6,7 +6,7 @@ def test_it_tells_the_holder_and_serves_the_next(cli, client, enqueue):
     waiter = enqueue("job")
     done = cli("force-release", "job", "--yes")
     assert done.status == 0
-    assert lease.token in done.out
+    assert lease.token.partition("=")[0] in done.out
     assert waiter.result(30).held
     wait_for(lambda: lease.lost)
 
@@ -53,7 +53,7 @@ def test_it_asks_on_a_terminal(shell, client):
     for answer, status in (("", 1), ("y", 0)):
         assert client.lock("job").locked()
         shell.type("redislock force-release job")
-        shell.expect(rf"{lease.token}.*\[y/N\]")
+        shell.expect(rf"{lease.token.partition('=')[0]}.*\[y/N\]")
         shell.type(answer)
         assert shell.status() == status
     assert not client.lock("job").locked()

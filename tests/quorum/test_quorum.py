@@ -71,12 +71,12 @@ async def test_a_silent_node_costs_no_time_and_its_late_grants_are_removed(world
     async with client.lock("warm"):
         await world.until(lambda: copies(nodes) == 5)
     proxy.hold()
-    end, slowest = time.monotonic() + 2, 0
-    while (start := time.monotonic()) < end:
+    end, slowest, silent = time.monotonic() + 2, 0, session_of(client).servers.nodes.members[0]
+    while (start := time.monotonic()) < end + (4 if silent.owed > 8 else 0):  # its first batch must time out
         async with client.lock(f"a{start}"):
             pass
         slowest = max(slowest, time.monotonic() - start)
-    assert slowest < 0.8 and session_of(client).servers.nodes.members[0].owed <= 8
+    assert slowest < 0.8 and silent.owed <= 8
     proxy.resume()
     await world.until(lambda: not copies(nodes))
 

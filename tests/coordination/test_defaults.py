@@ -1,0 +1,28 @@
+"""Latches and rate limits with `Client()`, and with time that a test makes pass."""
+
+import pytest
+
+import redislock
+from redislock import LockTimeout
+
+
+def test_those_made_before_configure_use_its_prefix(server, db):
+    with redislock.Client() as client:
+        latch, limit = client.latch("a", 2), client.rate_limit("b", 1, per=60)
+        redislock.configure(server.url, prefix="shop:")
+        assert latch.arrive("one") == 1 and limit.try_acquire()
+        assert client.election("c").run(lambda _: db.exists("shop:c"))
+    assert db.keys("shop:*latch:a") and db.keys("shop:*rate:b") and not db.keys("lock:*")
+
+
+async def test_advance_moves_a_window_and_expires_a_latch(server, client):
+    limit, latch = client.rate_limit("a", 2, per=60), client.latch("b", 1, ttl=50)
+    await latch.arrive("one")
+    assert await limit.try_acquire()
+    server.advance(40)
+    assert [await limit.try_acquire() for _ in range(2)] == [True, False]
+    await latch.wait(0)
+    server.advance(21)
+    assert [await limit.try_acquire() for _ in range(2)] == [True, False]
+    with pytest.raises(LockTimeout):
+        await latch.wait(0)
