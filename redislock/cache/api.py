@@ -19,7 +19,8 @@ from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, sho
 from ..locks.session import Session
 from ..runtime import Steps, T
 from ..transport import REPLY_TIMEOUT
-from .entries import Codec, ExactJson, Found, decode
+from ..values import Codec, ExactJson
+from .entries import Found, decode
 from .guard import Guard, Load
 from .policy import NOT_GIVEN, Policy, ReadOptions, Settings
 from .store import Visit

@@ -1,19 +1,15 @@
 """A value as it is stored: "rc1 <kind> <ms it may be served stale> <payload>"."""
 
-import re
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import msgspec
+from typing import Any
 
 from ..errors import LockError
 from ..runtime import from_signal_handler
+from ..values import LARGEST_VALUE, Codec
 
-LARGEST_VALUE = 8 * 2**20
 PLAIN = b"rc1 v 0 "  # a value that is fresh for as long as its key lives
 NOTHING = b"rc1 n 0 "  # the loader returned None
 _WRITING = b"rc1 w "
-_MANY_DIGITS = re.compile(rb"\d{19}")
 
 
 @dataclass(slots=True)
@@ -21,44 +17,6 @@ class Found:
     entry: bytes
     fresh_for: float
     valid_at: float  # no invalidation that ended before this moment has been missed
-
-
-class Codec(Protocol):
-    """Turns values into bytes and back. The `json`, `msgpack` and `pickle` modules all fit."""
-
-    def dumps(self, value: Any, /) -> bytes | str: ...
-    def loads(self, data: bytes, /) -> Any: ...
-
-
-class ExactJson:
-    """JSON that refuses what would come back as something else."""
-
-    loads: Any = staticmethod(msgspec.json.decode)
-
-    @staticmethod
-    def dumps(value: Any) -> bytes:
-        data = msgspec.json.encode(value, enc_hook=_plain)
-        if len(data) <= LARGEST_VALUE:  # else it is refused for its size
-            read = msgspec.json.decode(data)
-            if read != value:
-                raise TypeError("JSON would change it, as it does a tuple, a datetime, a dataclass or NaN")
-            if _MANY_DIGITS.search(data):
-                _refuse_wide_integers(read)
-        return data
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, str | int):  # of a subclass, such as Django's SafeString
-        return str.__str__(value) if isinstance(value, str) else int(value)
-    raise TypeError(f"JSON has no {type(value).__name__}")
-
-
-def _refuse_wide_integers(value: object) -> None:
-    """redislock 0.1 would read them as floats."""
-    if type(value) is int and not -(2**63) <= value < 2**64:
-        raise TypeError("JSON would change an integer of more than 64 bits")
-    for part in value.values() if type(value) is dict else value if type(value) is list else ():
-        _refuse_wide_integers(part)
 
 
 def encode(key: str, value: Any, codec: Codec, stale_ms: int) -> bytes:

@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 
 from ..locks.keys import Keyspace
 from ..locks.options import Duration, Options, milliseconds, seconds, timeout_seconds
+from ..values import Codec
 from . import entries
 from .bloom import BaseFilter
-from .entries import Codec
 
 
 class _Missing(enum.Enum):  # unlike object(), it is itself after pickling

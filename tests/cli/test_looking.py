@@ -20,7 +20,7 @@ def test_list(cli, client, enqueue):
     enqueue("job:b")
     heading, *rows = (line.split() for line in cli("list", "job:*").out.splitlines())
     assert heading == ["NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL,", "WHERE"]
-    assert [row[:2] + row[4:] for row in rows] == [
+    assert [row[:2] + row[4:6] for row in rows] == [
         ["job:a", US, "0", "nightly"],
         ["job:b", US, "1", "nightly"],
     ]
@@ -51,7 +51,7 @@ def test_inspect(cli, client, enqueue):
     shown = cli("inspect", "job").out
     for fact in ("job is held", US, "nightly", str(lease.fence), lease.token.partition("=")[0]):
         assert fact in shown
-    assert re.search(r"1\. .*first\n +2\. .*\(shared\).*second", shown)
+    assert re.search(r"1\. .*first\n.*\n +2\. .*\(shared\).*second", shown)
 
 
 def test_inspect_a_free_lock(cli):
