@@ -2,18 +2,19 @@
 -- A value is stored only by the holder of that lock. Follows queue.lua.
 --
 -- VALUE is "rc1 <kind> <ms it may be served stale> <payload>". FAILURES tells waiters why a load failed.
+-- STAMPS has the versions that a value's tags had before it was loaded.
 
-local VALUE, FAILURES = KEYS[7], KEYS[8]
+local VALUE, FAILURES, STAMPS = KEYS[7], KEYS[8], KEYS[9]
 
 local function is_loader(owner)
   return owner and string.sub(owner, -5) == ' load'
 end
 
-local function store(entry, ttl)
-  if ttl == '0' then
-    redis.call('SET', VALUE, entry)
-  else
-    redis.call('SET', VALUE, entry, 'PX', ttl)
+local function store(entry, ttl, stamps)
+  local expiry = ttl == '0' and {} or { 'PX', ttl }
+  redis.call('SET', VALUE, entry, unpack(expiry))
+  if stamps and stamps ~= '' then
+    redis.call('SET', STAMPS, stamps, unpack(expiry))
   end
 end
 

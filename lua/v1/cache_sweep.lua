@@ -1,4 +1,4 @@
--- Removes a page of the values, loads and filters that a snapshot may have brought back. All clients share
+-- Removes a page of the values, loads, tags and filters that a snapshot may have brought back. All clients share
 -- one cursor. It needs no prelude. Safe to run twice.
 --
 -- There are two passes, and the second's cursors begin with "v". Until the first has removed a voided load,
@@ -22,7 +22,7 @@ if cursor ~= 'done' then
   local page = redis.call('SCAN', place, 'MATCH', pattern, 'COUNT', 1000)
   for _, key in ipairs(page[2]) do
     local kind = string.match(key, '^~rl{%d+}(%a+):', #prefix + 1)
-    if pass == 'v' and kind == 'value' or pass == '' and (kind == 'load' or kind == 'bloom') then
+    if pass == 'v' and kind == 'value' or pass == '' and (kind == 'load' or kind == 'bloom' or kind == 'tag') then
       redis.call('UNLINK', key)
     end
   end

@@ -51,6 +51,18 @@ class Template(string.Formatter):
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             values = bound.arguments
+        return self._format(values)
+
+    def fill_partly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """From only those arguments that are its fields."""
+        bound = self._signature.bind_partial(*args, **kwargs)
+        bound.apply_defaults()
+        for _, field, _, _ in self._parts:
+            if field is not None and (name := re.split(r"[.\[]", field)[0]) not in bound.arguments:
+                raise TypeError(f"the key has the field {{{field}}}, so pass {name}=...")
+        return self._format(bound.arguments)
+
+    def _format(self, values: dict[str, Any]) -> str:
         text = ""
         for literal, field, spec, conversion in self._parts:
             text += literal

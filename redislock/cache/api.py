@@ -1,233 +1,331 @@
-"""The public classes. Each pair differs only in how it waits."""
+"""The public classes. They differ only in how they wait."""
 
-import functools
-import inspect
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Generic, Unpack, cast
+from typing import Any, Never, Unpack, cast, overload
 
-from ..api.base_client import BaseClient
-from ..api.base_lease import D
 from ..api.client import Arguments, AsyncClient, Client
-from ..api.decorator import Function, Template
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.threaded import NoThread
 from ..drivers.threads import ThreadDriver
-from ..locks.keys import Keyspace
-from ..locks.options import SHORTEST_TTL, Duration, Options, count, seconds, shown
-from ..locks.session import Session
+from ..locks.keys import encode_name
+from ..locks.options import Duration
 from ..runtime import Steps, T
-from ..transport import REPLY_TIMEOUT
-from ..values import Codec, ExactJson
-from .entries import Found, decode
+from .base import BaseCache, TagsByKey, given, tags_by_key, without_none
+from .batches import resolve_many, warm
+from .bloom import BaseFilter
+from .entries import Found, Tags, decode
 from .guard import Guard, Load
-from .policy import NOT_GIVEN, Policy, ReadOptions, Settings
+from .policy import NOT_GIVEN, Policy, ReadOptions, Ttl, checked_tags
+from .signatures import AsyncDecorator, Decorator, F
 from .store import Visit
 
 Operation = Callable[[Guard, Visit, *Arguments], Steps[T]]
 
 
-class BaseCache(ABC, Generic[D]):
-    _client_type: ClassVar[type]
-
-    def __init__(
-        self,
-        client: BaseClient[D, Any],
-        *,
-        prefix: str = "cache:",
-        local_size: int = 0,
-        codec: Codec | None = None,
-        jitter: float = 0.1,
-        none_ttl: Duration = 10,
-        lease_ttl: Duration = 10,
-        max_loads: int = 8,
-    ) -> None:
-        if not isinstance(client, self._client_type):
-            raise TypeError("Cache takes a redislock.Client, and AsyncCache a redislock.AsyncClient")
-        if isinstance(jitter, bool) or not isinstance(jitter, int | float) or not 0 <= jitter < 1:
-            raise ValueError(f"jitter is a share of the ttl, from 0 to below 1, not {shown(jitter)}")
-        if codec is not None and not (hasattr(codec, "dumps") and hasattr(codec, "loads")):
-            raise TypeError("a codec needs dumps() and loads()")
-        lease_ttl = seconds("lease_ttl", lease_ttl, SHORTEST_TTL)
-        loader = Options(lease_ttl, label="load")
-        loader.outage = REPLY_TIMEOUT  # a reader can go to the database instead
-        self._client: BaseClient[D, Any] = client
-        self._codec: Codec = codec or ExactJson()
-        self._settings = Settings(
-            client._scope,
-            Keyspace(prefix),
-            self._codec,
-            count("local_size", local_size, 0, 10**8),
-            jitter,
-            seconds("none_ttl", none_ttl, 0.001),
-            count("max_loads", max_loads, 1, 10**4),
-            loader=loader,
-            writer=Options(lease_ttl, label="write"),
-        )
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._plain_policy = functools.lru_cache(64, typed=True)(partial(Policy, self._settings))
-        self._guards: dict[Session, Guard] = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_plain_policy", "_guards")}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._start_afresh()
-
-    def _guard(self) -> tuple[Guard, D]:
-        """Each process and event loop has its own."""
-        session, driver = self._client._engine()
-        guard = self._guards.get(session)
-        if guard is None or session.closed:
-            session.require_open()
-            with driver.mutex:
-                self._guards = {each: its for each, its in self._guards.items() if not each.closed}
-                guard = self._guards.setdefault(session, Guard(session, self._settings))
-        return guard, driver
-
-    def _policy(self, ttl: Duration | None, options: ReadOptions) -> Policy:
-        return Policy(self._settings, ttl, **options) if options else self._plain_policy(ttl)
-
-    def _write_policy(self, ttl: Duration | None) -> Policy | None:
-        return None if ttl is NOT_GIVEN else self._plain_policy(ttl)
-
-    def _value(self, entry: bytes | None, policy: Policy) -> Any:
-        return policy.fallback if entry is None else decode(entry, self._codec)
-
-    @abstractmethod
-    def _get(self, key: str, load: Load, policy: Policy) -> Any: ...
-
-    def cached(
-        self, key: str, *, ttl: Duration | None, **options: Unpack[ReadOptions]
-    ) -> Callable[[Function], Function]:
-        """Decorates a function as the loader of `key`, whose `{fields}` come from its arguments."""
-        policy, asynchronous = self._policy(ttl, options), self._client_type is AsyncClient
-
-        def decorate(function: Any) -> Any:
-            if inspect.iscoroutinefunction(function) != asynchronous:
-                raise TypeError("Cache.cached decorates a `def`, and AsyncCache.cached an `async def`")
-            template = Template(key, function)
-
-            def get(*args: Any, **kwargs: Any) -> Any:
-                return self._get(template.fill(args, kwargs), lambda: function(*args, **kwargs), policy)
-
-            async def get_async(*args: Any, **kwargs: Any) -> Any:
-                return await get(*args, **kwargs)
-
-            return functools.wraps(function)(get_async if asynchronous else get)
-
-        return decorate
-
-
-class Cache(BaseCache[ThreadDriver]):
-    """A guard in front of a database, for threads."""
+class Cache(BaseCache[ThreadDriver, Client]):
+    """Cache stampede protection, for threads: one caller loads a missing key, and the rest wait."""
 
     _client_type = Client
 
+    @overload
     def get_or_load(
-        self, key: str, load: Callable[[], T], *, ttl: Duration | None, **options: Unpack[ReadOptions]
-    ) -> T:
+        self,
+        key: str,
+        load: Callable[[], T],
+        *,
+        ttl: Ttl[T],
+        bloom: None = None,
+        **options: Unpack[ReadOptions],
+    ) -> T: ...
+    @overload
+    def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], T],
+        *,
+        ttl: Ttl[T],
+        fallback: F,
+        bloom: None = None,
+        **options: Unpack[ReadOptions],
+    ) -> T | F: ...
+    @overload
+    def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], T],
+        *,
+        ttl: Ttl[T],
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> T | None: ...
+    @overload
+    def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], T],
+        *,
+        ttl: Ttl[T],
+        fallback: F,
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> T | F | None: ...
+    def get_or_load(self, key: str, load: Load, *, ttl: Ttl[Any], **options: Any) -> Any:
         """The cached value. On a miss, one caller in the whole fleet runs `load()` and the rest wait."""
-        value: T = self._get(key, load, self._policy(ttl, options))
-        return value
+        tags = checked_tags(options.pop("tags")) if "tags" in options else ()
+        return self._get(key, tags, load, self._policy(ttl, options))
 
-    def _get(self, key: str, load: Load, policy: Policy) -> Any:
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], bloom: None = None, **options: Unpack[ReadOptions]
+    ) -> Decorator[Never]: ...
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], fallback: F, bloom: None = None, **options: Unpack[ReadOptions]
+    ) -> Decorator[F]: ...
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], bloom: BaseFilter | None, **options: Unpack[ReadOptions]
+    ) -> Decorator[None]: ...
+    @overload
+    def cached(
+        self,
+        key: str,
+        *,
+        ttl: Ttl[Any],
+        fallback: F,
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> Decorator[F | None]: ...
+    def cached(self, key: str, *, ttl: Ttl[Any], **options: Any) -> Any:
+        """Decorates a function as the loader of `key`. `{fields}` there and in `tags` are its arguments."""
+        return self._cached(key, ttl, options)
+
+    def _get(self, key: str, tags: Tags, load: Load, policy: Policy) -> Any:
         try:
             guard, driver = self._guard()
         except NoThread:  # as when Redis is down, but with nothing to make callers share the load
-            return self._value(policy.entry(key, load()) if policy.fallback is NOT_GIVEN else None, policy)
-        if self._settings.local_size and (entry := guard.local.get(key)):
-            return decode(entry, self._codec)
-        found = driver.run_here(guard.read(key, policy))
-        if type(found) is Found and found.fresh_for > policy.refresh_early:
-            return decode(found.entry, self._codec)
-        return self._value(self._run(Guard.resolve, key, load, policy, found), policy)
+            has_fallback = policy.fallback is not NOT_GIVEN
+            return (
+                policy.fallback if has_fallback else decode(policy.pack(key, load(), {}).entry, policy.codec)
+            )
+        if type(key) is not str:
+            encode_name(key, "a cache key")
+        if (
+            self._settings.local_size
+            and (value := self._hit(guard.local.get(key, tags), policy)) is not NOT_GIVEN
+        ):
+            return value
+        found = driver.run_here(guard.reader.read(key, tags, policy))
+        entry = found.entry if type(found) is Found and found.fresh_for > policy.refresh_early else None
+        if (value := self._hit(entry, policy)) is not NOT_GIVEN:
+            return value
+        return self._run(Guard.resolve, key, tags, load, policy, found)
 
     def _run(self, operation: Operation[*Arguments, T], *arguments: *Arguments) -> T:
         (guard, driver), visit = self._guard(), Visit()
         return driver.run_here(operation(guard, visit, *arguments), partial(guard.leave, visit))
 
-    def invalidate(self, key: str) -> None:
-        """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        self._run(Guard.invalidate, key)
+    def get_many(
+        self,
+        keys: Iterable[str],
+        load_many: Callable[[list[str]], Mapping[str, T | None]],
+        *,
+        ttl: Ttl[T],
+        type: object = None,
+        tags: TagsByKey = (),
+        timeout: Duration | None = None,
+    ) -> dict[str, T]:
+        """The values by key, in order. `load_many` gets the missing keys; those that it lacks are left out."""
+        policy = self._policy(ttl, {"type": type} if timeout is None else {"type": type, "timeout": timeout})
+        wanted, (guard, driver) = self._wanted(keys, tags), self._guard()
+        values, unknown = self._local_hits(guard, wanted, policy)
+        found = driver.run_here(guard.reader.read_many(unknown, policy)) if unknown else {}
+        if rest := self._take_hits(found, values, policy):
+            values |= self._run(resolve_many, wanted, load_many, policy, rest)
+        return without_none(wanted, values)
+
+    def invalidate(self, key: str = NOT_GIVEN, *more: str) -> None:
+        """Removes each value, and keeps any load under way from storing its own. Raises if it cannot."""
+        self._run(Guard.invalidate, given(key, more))
+
+    def invalidate_tag(self, tag: str = NOT_GIVEN, *more: str) -> None:
+        """Voids every value that has such a tag, and every load of one under way. Raises if it cannot."""
+        self._run(Guard.invalidate_tags, given(tag, more))
 
     def write(
         self,
         key: str,
         writer: Callable[[], T],
         *,
-        ttl: Duration | None = NOT_GIVEN,
+        ttl: Ttl[T] = NOT_GIVEN,
+        type: object = None,
+        tags: Iterable[str] = (),
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        return cast(T, self._run(Guard.write, key, writer, timeout, self._write_policy(ttl)))
+        policy = self._write_policy(ttl, type, its_tags := checked_tags(tags))
+        return cast(T, self._run(Guard.write, key, its_tags, writer, timeout, policy))
 
     def warm(
         self,
         keys: Iterable[str],
-        load_many: Callable[[list[str]], Mapping[str, Any]],
+        load_many: Callable[[list[str]], Mapping[str, T]],
         *,
-        ttl: Duration | None,
+        ttl: Ttl[T],
+        type: object = None,
+        tags: TagsByKey = (),
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        return self._run(Guard.warm, keys, load_many, self._plain_policy(ttl))
+        return self._run(warm, keys, tags_by_key(tags), load_many, self._policy(ttl, {"type": type}))
 
 
-class AsyncCache(BaseCache[AsyncDriver]):
-    """A guard in front of a database, for asyncio and trio."""
+class AsyncCache(BaseCache[AsyncDriver, AsyncClient]):
+    """Cache stampede protection, for asyncio and trio: one caller loads a missing key, and the rest wait."""
 
     _client_type = AsyncClient
 
+    @overload
     async def get_or_load(
         self,
         key: str,
         load: Callable[[], Awaitable[T]],
         *,
-        ttl: Duration | None,
+        ttl: Ttl[T],
+        bloom: None = None,
         **options: Unpack[ReadOptions],
-    ) -> T:
+    ) -> T: ...
+    @overload
+    async def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], Awaitable[T]],
+        *,
+        ttl: Ttl[T],
+        fallback: F,
+        bloom: None = None,
+        **options: Unpack[ReadOptions],
+    ) -> T | F: ...
+    @overload
+    async def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], Awaitable[T]],
+        *,
+        ttl: Ttl[T],
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> T | None: ...
+    @overload
+    async def get_or_load(
+        self,
+        key: str,
+        load: Callable[[], Awaitable[T]],
+        *,
+        ttl: Ttl[T],
+        fallback: F,
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> T | F | None: ...
+    async def get_or_load(self, key: str, load: Load, *, ttl: Ttl[Any], **options: Any) -> Any:
         """The cached value. On a miss, one caller in the whole fleet runs `load()` and the rest wait."""
-        value: T = await self._get(key, load, self._policy(ttl, options))
-        return value
+        tags = checked_tags(options.pop("tags")) if "tags" in options else ()
+        return await self._get(key, tags, load, self._policy(ttl, options))
 
-    async def _get(self, key: str, load: Load, policy: Policy) -> Any:
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], bloom: None = None, **options: Unpack[ReadOptions]
+    ) -> AsyncDecorator[Never]: ...
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], fallback: F, bloom: None = None, **options: Unpack[ReadOptions]
+    ) -> AsyncDecorator[F]: ...
+    @overload
+    def cached(
+        self, key: str, *, ttl: Ttl[Any], bloom: BaseFilter | None, **options: Unpack[ReadOptions]
+    ) -> AsyncDecorator[None]: ...
+    @overload
+    def cached(
+        self,
+        key: str,
+        *,
+        ttl: Ttl[Any],
+        fallback: F,
+        bloom: BaseFilter | None,
+        **options: Unpack[ReadOptions],
+    ) -> AsyncDecorator[F | None]: ...
+    def cached(self, key: str, *, ttl: Ttl[Any], **options: Any) -> Any:
+        """Decorates a function as the loader of `key`. `{fields}` there and in `tags` are its arguments."""
+        return self._cached(key, ttl, options)
+
+    async def _get(self, key: str, tags: Tags, load: Load, policy: Policy) -> Any:
         guard, driver = self._guard()
-        if self._settings.local_size and (entry := guard.local.get(key)):
-            return decode(entry, self._codec)
-        found = await driver.run_here(guard.read(key, policy))
-        if type(found) is Found and found.fresh_for > policy.refresh_early:
-            return decode(found.entry, self._codec)
-        return self._value(await self._run(Guard.resolve, key, load, policy, found), policy)
+        if type(key) is not str:
+            encode_name(key, "a cache key")
+        if (
+            self._settings.local_size
+            and (value := self._hit(guard.local.get(key, tags), policy)) is not NOT_GIVEN
+        ):
+            return value
+        found = await driver.run_here(guard.reader.read(key, tags, policy))
+        entry = found.entry if type(found) is Found and found.fresh_for > policy.refresh_early else None
+        if (value := self._hit(entry, policy)) is not NOT_GIVEN:
+            return value
+        return await self._run(Guard.resolve, key, tags, load, policy, found)
 
     async def _run(self, operation: Operation[*Arguments, T], *arguments: *Arguments) -> T:
         (guard, driver), visit = self._guard(), Visit()
         return await driver.run_here(operation(guard, visit, *arguments), partial(guard.leave, visit))
 
-    async def invalidate(self, key: str) -> None:
-        """Removes the value, and keeps any load under way from storing its own. Raises if it cannot."""
-        await self._run(Guard.invalidate, key)
+    async def get_many(
+        self,
+        keys: Iterable[str],
+        load_many: Callable[[list[str]], Awaitable[Mapping[str, T | None]]],
+        *,
+        ttl: Ttl[T],
+        type: object = None,
+        tags: TagsByKey = (),
+        timeout: Duration | None = None,
+    ) -> dict[str, T]:
+        """The values by key, in order. `load_many` gets the missing keys; those that it lacks are left out."""
+        policy = self._policy(ttl, {"type": type} if timeout is None else {"type": type, "timeout": timeout})
+        wanted, (guard, driver) = self._wanted(keys, tags), self._guard()
+        values, unknown = self._local_hits(guard, wanted, policy)
+        found = await driver.run_here(guard.reader.read_many(unknown, policy)) if unknown else {}
+        if rest := self._take_hits(found, values, policy):
+            values |= await self._run(resolve_many, wanted, load_many, policy, rest)
+        return without_none(wanted, values)
+
+    async def invalidate(self, key: str = NOT_GIVEN, *more: str) -> None:
+        """Removes each value, and keeps any load under way from storing its own. Raises if it cannot."""
+        await self._run(Guard.invalidate, given(key, more))
+
+    async def invalidate_tag(self, tag: str = NOT_GIVEN, *more: str) -> None:
+        """Voids every value that has such a tag, and every load of one under way. Raises if it cannot."""
+        await self._run(Guard.invalidate_tags, given(tag, more))
 
     async def write(
         self,
         key: str,
         writer: Callable[[], Awaitable[T]],
         *,
-        ttl: Duration | None = NOT_GIVEN,
+        ttl: Ttl[T] = NOT_GIVEN,
+        type: object = None,
+        tags: Iterable[str] = (),
         timeout: Duration | None = None,
     ) -> T:
         """Runs `writer()` under the key's lock, with the value removed. Given a `ttl`, caches its result."""
-        return cast(T, await self._run(Guard.write, key, writer, timeout, self._write_policy(ttl)))
+        policy = self._write_policy(ttl, type, its_tags := checked_tags(tags))
+        return cast(T, await self._run(Guard.write, key, its_tags, writer, timeout, policy))
 
     async def warm(
         self,
         keys: Iterable[str],
-        load_many: Callable[[list[str]], Awaitable[Mapping[str, Any]]],
+        load_many: Callable[[list[str]], Awaitable[Mapping[str, T]]],
         *,
-        ttl: Duration | None,
+        ttl: Ttl[T],
+        type: object = None,
+        tags: TagsByKey = (),
     ) -> int:
         """Loads the keys that have no value, in batches. Returns how many it stored."""
-        return await self._run(Guard.warm, keys, load_many, self._plain_policy(ttl))
+        return await self._run(warm, keys, tags_by_key(tags), load_many, self._policy(ttl, {"type": type}))

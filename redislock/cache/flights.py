@@ -1,19 +1,29 @@
 """Coalescing within one process: one caller leads the load of a key, and the rest follow it."""
 
 from collections import deque
+from types import TracebackType
+from typing import NamedTuple
 
 from ..errors import LockTimeout
 from ..runtime import Runtime, Steps, Wakeup, now
-from .entries import Found
+from .entries import Found, Tags
 
 REFRESH_PAUSE = 0.5  # before this process looks at refreshing the same key again
 
 
+class Raised(NamedTuple):
+    """By a loader. It is shared on the same terms as a value: it may say that a row does not exist."""
+
+    error: Exception
+    traceback: TracebackType | None
+    valid_at: float
+
+
 class Flight:
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self, key: str, tags: Tags = ()) -> None:
+        self.key, self.tags = key, tags
         self.followers: list[Wakeup] = []
-        self.outcome: Found | Exception | None = None  # None: the leader left, so try again
+        self.outcome: Found | Raised | None = None  # None: the leader left, so try again
         self.turn = Wakeup()
         self.nested = False  # another load waits for it, perhaps with the permit that it would need
 
@@ -26,6 +36,9 @@ class Flights:
         self._line: deque[Flight] = deque()
         self._refreshing: dict[str, object] = {}
         self._paused: set[str] = set()
+
+    def is_under_way(self, key: str) -> bool:
+        return key in self._flights
 
     def join(self, own: Flight, deadline: float, nested: bool, at_most: float) -> Steps[Flight]:
         """The leader's flight, once it has landed. Or `own`: at once if nobody leads, or after `at_most`."""

@@ -2,45 +2,72 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..locks.keys import Keyspace, LockKeys, encode_name
+from ..locks.keys import MARK, Keyspace, LockKeys, encode_name
 from ..locks.options import Options, milliseconds
 from ..locks.protocol import NotGranted, Verdict, is_positive, read_acquire, run
 from ..locks.scripts import ACQUIRE, load
 from ..locks.state import Claim
-from ..transport import Kind, Request, Run, slot_of
+from ..runtime import T
+from ..transport import RAW, Failure, Kind, Request, Run, slot_of
 from ..transport.resp import Reply, pack, pack_words, template
-from .entries import Found
+from . import entries
+from .entries import Found, Stamps
 
 READ = load("cache_read", "cache_read")
 CLAIM = load("cache_claim", "prelude holders queue cache cache_claim acquire_free acquire")
 FILL = load("cache_fill", "prelude holders queue cache cache_fill")
 INVALIDATE = load("cache_invalidate", "prelude holders queue cache cache_invalidate")
+STAMP, DISCARD = load("cache_stamp", "cache_stamp"), load("cache_discard", "cache_discard")
+INVALIDATE_TAG = load("cache_invalidate_tag", "cache_invalidate_tag")
 SWEEP = load("cache_sweep", "cache_sweep")
 BLOOM = load("bloom", "bloom")
 FILL_TIMEOUT = 5.0
-_GETTING = pack((b"GET", b"")).removesuffix(pack_words((b"",))) + template(b"%b")
+MOST_PLACES = 5000
+COMPARED = 4096  # of an entry that is to be discarded
+ANY_STAMPS = b"any"
+Place = tuple[int, bytes, bytes]  # a cache key's slot, its value's key, and that packed
+_GETTING, _WORD = pack((b"GET", b"")).removesuffix(pack_words((b"",))), template(b"%b")
 
 
 @dataclass(slots=True)
 class Loaded(NotGranted):
-    """Nobody need load the key: it has a value by now, or the load that we waited for failed with this."""
+    """Nobody need load the key: it has a value by now, or the load that we waited for has failed."""
 
-    outcome: Found | str
+    found: Found | None
+
+
+class Stored(NamedTuple):
+    entry: bytes  # or a tag's version
+    ttl_ms: int
+    stored_stamps: bytes
+
+    @property
+    def is_tagged(self) -> bool:
+        return entries.is_tagged(self.entry)
+
+    def stamps(self) -> Stamps | None:
+        """None if it should have some, and they are gone."""
+        return entries.read_stamps(self.stored_stamps) if self.is_tagged else {}
 
 
 def _read_claim(reply: Reply, sent_at: float, resent: bool) -> Verdict | Loaded:
     if type(reply) is list and reply[0] == b"value":
         return Loaded(resent, Found(reply[1], 0, sent_at))
     if type(reply) is list and reply[0] == b"failed":
-        return Loaded(resent, reply[1].decode(errors="replace"))
+        return Loaded(resent, None)
     return read_acquire(reply, sent_at, resent)
 
 
 _GET = Kind(lambda entry, sent_at, _: None if entry is None else Found(entry, math.inf, sent_at), bulky=True)
-_READ: Kind[tuple[bytes, int] | None] = Kind(
-    lambda reply, _at, _: reply and (reply[0], reply[1]), READ, bulky=True
+_GET_RAW = Kind(RAW.read, bulky=True)
+_READ: Kind[Stored | None] = Kind(
+    lambda reply, _at, _: reply and Stored(reply[0], reply[1], reply[2] or b""), READ, bulky=True
 )
+_STAMP: Kind[str] = Kind(lambda reply, _at, _: reply.decode(errors="replace"), STAMP)
+_DISCARD: Kind[None] = Kind(lambda _reply, _at, _: None, DISCARD)
+_INVALIDATE_TAG = Kind(lambda _reply, _at, _: True, INVALIDATE_TAG, is_positive)
 _CLAIM = Kind(_read_claim, CLAIM, is_positive, bulky=True)
 _WRITE = Kind(read_acquire, ACQUIRE, is_positive)  # unlike a user's lock, it heeds no grace or eviction
 _SWEEP: Kind[bytes] = Kind(lambda cursor, _at, _resent: cursor, SWEEP, bulky=True)
@@ -49,20 +76,78 @@ _INVALIDATE = Kind(lambda reply, _at, _resent: bool(reply == 1), INVALIDATE, is_
 _END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive, bulky=True)
 
 
-def locate(keyspace: Keyspace, key: str) -> tuple[int, bytes]:
-    """The slot of a cache key, and where its value is."""
-    name = encode_name(key, "a cache key")
+class Places(dict[str, Place]):
+    """Where each value is. Working that out costs more than the rest of a hit in a batch."""
+
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+
+    def __missing__(self, key: str) -> Place:
+        name = encode_name(key, "a cache key")
+        slot = slot_of(self._keyspace.prefix + name)
+        value_key = b"%bvalue:%b" % (self._keyspace.stem(slot), name)
+        if len(self) >= MOST_PLACES:
+            self.clear()
+        place = self[key] = slot, value_key, _WORD % (len(value_key), value_key)
+        return place
+
+
+def _stamps_key(value_key: bytes) -> bytes:
+    prefix, mark, rest = value_key.partition(MARK)
+    return prefix + mark + rest.replace(b"}value:", b"}stamps:", 1)
+
+
+def _tag(keyspace: Keyspace, tag: str) -> tuple[int, bytes]:
+    name = encode_name(tag, "a tag")
     slot = slot_of(keyspace.prefix + name)
-    return slot, b"%bvalue:%b" % (keyspace.stem(slot), name)
+    return slot, b"%btag:%b" % (keyspace.stem(slot), name)
 
 
-def get(slot: int, value_key: bytes) -> Request[Found | None]:
-    return Request(_GET, slot, _GETTING % (len(value_key), value_key))
+def _run(kind: Kind[T], slot: int, keys: tuple[bytes, ...], *arguments: bytes) -> Request[T]:
+    assert kind.script
+    return Request(kind, slot, pack((b"EVALSHA", kind.script.sha, b"%d" % len(keys), *keys, *arguments)))
 
 
-def read(slot: int, value_key: bytes, slide: float) -> Request[tuple[bytes, int] | None]:
-    """Its reply is the entry and its ms to live."""
-    return Request(_READ, slot, pack((b"EVALSHA", READ.sha, b"1", value_key, milliseconds(slide))))
+def get(place: Place) -> Request[Found | None]:
+    return Request(_GET, place[0], _GETTING + place[2])
+
+
+def get_raw(place: Place) -> Request[bytes | None]:
+    return Request(_GET_RAW, place[0], _GETTING + place[2])
+
+
+def get_together(places: list[Place]) -> Request[list[bytes | Failure | None]]:
+    """Not for a cluster."""
+    words = b"".join([place[2] for place in places])
+    return Request(_GET_RAW, places[0][0], b"*%d\r\n$4\r\nMGET\r\n%b" % (len(places) + 1, words))
+
+
+def read(place: Place, slide: float, with_stamps: bool) -> Request[Stored | None]:
+    """With one key alone it keeps working while a cluster moves the slot."""
+    slot, key, _ = place
+    return _run(
+        _READ, slot, (key, _stamps_key(key)) if with_stamps else (key,), milliseconds(slide), b"value"
+    )
+
+
+def read_tag(keyspace: Keyspace, tag: str, slide: float) -> Request[Stored | None]:
+    slot, key = _tag(keyspace, tag)
+    return _run(_READ, slot, (key,), milliseconds(slide), b"tag")
+
+
+def stamp(keyspace: Keyspace, tag: str, version: bytes, life: float) -> Request[str]:
+    slot, key = _tag(keyspace, tag)
+    return _run(_STAMP, slot, (key,), version, b"0" if life == math.inf else milliseconds(life))
+
+
+def discard(place: Place, entry: bytes, stamps: bytes) -> Request[None]:
+    slot, key, _ = place
+    return _run(_DISCARD, slot, (key, _stamps_key(key)), entry[:COMPARED], b"%d" % len(entry), stamps)
+
+
+def invalidate_tag(keyspace: Keyspace, tag: str, channel: bytes, message: str) -> Request[bool]:
+    slot, key = _tag(keyspace, tag)
+    return _run(_INVALIDATE_TAG, slot, (key,), channel, message.encode())
 
 
 def claim(
@@ -85,10 +170,9 @@ def sweep(keyspace: Keyspace, slot: int, server: Run, cursor: bytes) -> Request[
     )
 
 
-def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes) -> Request[bool]:
-    return run(
-        _FILL, claim.keys, claim.owner, b"%d" % claim.fence, outcome, text, ttl_ms, timeout=FILL_TIMEOUT
-    )
+def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes, stamps: bytes = b"") -> Request[bool]:
+    arguments = claim.owner, b"%d" % claim.fence, outcome, text, ttl_ms, stamps
+    return run(_FILL, claim.keys, *arguments, timeout=FILL_TIMEOUT)
 
 
 def invalidate(keys: LockKeys, channel: bytes, *write: bytes) -> Request[bool]:

@@ -26,6 +26,9 @@ class News:
     def disconnected(self) -> None:
         self._wakeup.set()
 
+    def tick(self) -> None:
+        """A pause does no harm: each look reads the state afresh."""
+
     def before_look(self) -> None:
         shards = [transport.shard(self._slot) for transport in self._transports]
         heard = sum(shard.hears(self._channel) for shard in shards if shard)

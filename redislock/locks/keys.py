@@ -79,7 +79,11 @@ class Keyspace:
         stem = self.stem(slot := slot_of(self.prefix + name))
         own = tuple([stem + kind + name if kind else stem + b"fence" for kind in _LOAD_KINDS])
         return LockKeys(
-            text, slot, own[0], pack_words(own), (stem + b"value:" + name, stem + b"failures:" + name)
+            text,
+            slot,
+            own[0],
+            pack_words(own),
+            (stem + b"value:" + name, stem + b"failures:" + name, stem + b"stamps:" + name),
         )
 
     def stem(self, slot: int) -> bytes:

@@ -240,6 +240,8 @@ class Transport:
         """Its owner calls this every second."""
         for channel in [channel for channel, listeners in self.site.listeners.items() if not listeners]:
             self.unsubscribe(channel)
+        for listener in [each for listeners in self.site.listeners.values() for each in listeners]:
+            listener.tick()
         for node in list(self.topology.nodes.values()):
             node.tick(lateness)
 

@@ -18,6 +18,9 @@ class Listener(Protocol):
     def disconnected(self) -> None:
         """A subscription has ended, so messages may be missed from now on."""
 
+    def tick(self) -> None:
+        """About every second, unless this process is held up."""
+
 
 class Owner(Protocol):
     """Whoever uses the transport. It has a channel of its own, on which scripts reach it."""

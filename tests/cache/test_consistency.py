@@ -238,7 +238,7 @@ async def test_a_cache_needs_no_push_to_see_its_own_invalidation(world, caches, 
 @pytest.mark.parametrize(("age", "kept"), [(50, b"entry"), (60, None)])
 def test_the_local_tier_keeps_nothing_longer_than_a_minute(age, kept):
     local = LocalTier(1)
-    local.put("k", b"entry", now() - age, 600, local.generation)
+    local.put("k", b"entry", (), now() - age, 600, local.generation)
     assert local.get("k") == kept
 
 

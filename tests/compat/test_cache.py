@@ -40,6 +40,9 @@ def test_a_failed_load_is_reported_to_the_waiter(one, other, db):
     one.resume()
     with pytest.raises(Raised, match=r"^ZeroDivisionError"):
         loader.result()
+    if other.version == "new":
+        assert waiter.result() == other.get(KEY, "a later load") == "loaded again"
+        return
     with pytest.raises(Raised, match=r"^LoadFailed: .*ZeroDivisionError"):
         waiter.result()
     assert other.get(KEY, "a later load") == "a later load"
