@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
-from .info import Cycle, Holder, LockInfo, Wait, Waiter
+from .info import Cycle, Event, Holder, LockInfo, Party, Wait, Waiter
 
 __version__ = "0.1.0"  # as in pyproject.toml
 
@@ -62,6 +62,7 @@ __all__ = [
     "Cycle",
     "Deadlock",
     "Election",
+    "Event",
     "Holder",
     "Latch",
     "Lease",
@@ -73,6 +74,7 @@ __all__ = [
     "LockOptions",
     "LockTimeout",
     "LockUnavailable",
+    "Party",
     "QuorumClient",
     "RateLimit",
     "SkippingLock",

@@ -50,3 +50,27 @@ class LockInfo:
     holders: tuple[Holder, ...]
     waiters: tuple[Waiter, ...]  # in their order
     cycle: Cycle | None = None  # of waits, that this lock is part of
+
+
+@dataclass(frozen=True, slots=True)
+class Party:
+    """A process that took part in an `Event`, as it describes itself."""
+
+    host: str
+    pid: int
+    label: str | None = None
+    where: str | None = None
+    user: str | None = None  # only of one that forces a release
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something out of the ordinary that happened to a lock."""
+
+    time: float  # in seconds since 1970, by the server's clock
+    kind: str  # "force-release", "loss", "takeover", "deadlock" or "long-wait"
+    name: str
+    actor: Party  # who forced it, lost it, took it over, got `Deadlock`, or waited
+    holder: Party | None = None  # whose hold was removed, or waited for
+    detail: str | None = None
+    more: int = 0  # further events of this kind in that process, which came too fast to be recorded

@@ -2,10 +2,10 @@
 -- Safe to run twice.
 --
 -- ARGV   the start of a client's channel
--- Reply  {how many it removed, ms until the next could be, or -1}
+-- Reply  {how many it removed, ms until the next could be (or -1), each owner that it removed...}
 
 local lock = read_lock()
-local removed, due_in, run = 0, -1, nil
+local removed, due_in, run = {}, -1, nil
 for _, holder in ipairs(some_present(lock, BATCH)) do
   local its_run, takeover, rest_ends, gone_since = string.match(holder.entry, '^(%w+) (%d+) (%d+) (%d+)$')
   if lock and subscribers_of(holder.owner) == 0 then
@@ -20,12 +20,13 @@ for _, holder in ipairs(some_present(lock, BATCH)) do
         due_in = due_in < 0 and left or math.min(due_in, left)
       else
         redis.call('HDEL', PRESENCE, holder.owner)
-        lock, removed = remove_holder(lock, holder.owner), removed + 1
+        lock = remove_holder(lock, holder.owner)
+        table.insert(removed, holder.owner)
       end
     end
   end
 end
-if removed > 0 then
+if removed[1] then
   hand_over(lock, nobody)
 end
-return { removed, due_in }
+return { #removed, due_in, unpack(removed) }

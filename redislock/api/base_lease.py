@@ -17,7 +17,7 @@ from ..locks.keys import LockKeys
 from ..locks.options import Duration, Options
 from ..locks.records import where_of
 from ..locks.session import Session
-from ..locks.state import LeaseState
+from ..locks.state import Claim, LeaseState
 from ..runtime import Steps, T, invoke, log, notice_fork, now
 from . import blocks, deadlocks, statements
 from .blocks import Block, Entry, Registry
@@ -103,7 +103,7 @@ class BaseLease(Generic[D]):
         if self._host:
             deadlocks.refuse_to_block_loop(self._session, keys, self._state.options.mode, self._host)
 
-    def _on_lost(self) -> None:
+    def _on_lost(self, claim: Claim, cause: str) -> None:
         self._session.counts.lost += 1
         self._driver.soon(self._interrupt)
         if on_lost := self._state.options.on_lost:
@@ -111,6 +111,8 @@ class BaseLease(Generic[D]):
         if self._entry:
             self._entry.bury()
         self._end_trace_soon()
+        if self._state not in claim.leases[1:]:  # those have only re-entered it
+            self._session.history.lost(claim, cause)
         log.warning(
             "%s. It was taken at %r", self._state.loss, where_of(self._state.where.decode(errors="replace"))
         )

@@ -1,6 +1,7 @@
 """`Client` and `AsyncClient`."""
 
 import asyncio
+import builtins
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -12,12 +13,13 @@ from ..coordination.rate_limit import AsyncRateLimit, RateLimit
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.loop import LoopDriver
 from ..drivers.threads import ThreadDriver
-from ..info import LockInfo
+from ..info import Event, LockInfo
 from ..locks import admin
 from ..locks.holding import read_ticket
 from ..locks.options import Duration, LeaseOptions, WaitOptions
 from ..locks.session import Session
 from ..runtime import Steps, T, notice_fork
+from . import exiting  # noqa: F401 (it registers itself)
 from .base_client import BaseClient
 from .blocks import running_task
 from .election import AsyncElection, Election, with_id
@@ -57,6 +59,13 @@ class Client(BaseClient[ThreadDriver, Lock]):
     def force_release(self, name: str, token: str | None = None) -> bool:
         """Frees a lock from its present holders, or from the one with `token`. Says whether it did."""
         return self._run(admin.force_release, self._keyspace.keys(name), token)
+
+    def history(self, pattern: str = "*", *, since: Duration | None = None) -> builtins.list[Event]:
+        """Force-releases, losses, takeovers, deadlocks and long waits, oldest first.
+
+        `pattern` is a Redis glob for names. `since` is how far back to look: by default, the week that is kept.
+        """
+        return self._run(admin.history, pattern, since)
 
     def adopt(self, ticket: str, **options: Unpack[LeaseOptions]) -> Lease:
         """Takes over a lease that `Lease.detach` gave up. A ticket works once."""
@@ -126,6 +135,13 @@ class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
     async def force_release(self, name: str, token: str | None = None) -> bool:
         """Frees a lock from its present holders, or from the one with `token`. Says whether it did."""
         return await self._run(admin.force_release, self._keyspace.keys(name), token)
+
+    async def history(self, pattern: str = "*", *, since: Duration | None = None) -> builtins.list[Event]:
+        """Force-releases, losses, takeovers, deadlocks and long waits, oldest first.
+
+        `pattern` is a Redis glob for names. `since` is how far back to look: by default, the week that is kept.
+        """
+        return await self._run(admin.history, pattern, since)
 
     async def adopt(self, ticket: str, **options: Unpack[LeaseOptions]) -> AsyncLease:
         """Takes over a lease that `detach` gave up. A ticket works once."""

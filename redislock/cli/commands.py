@@ -6,27 +6,18 @@ from typing import Any
 import click
 
 from . import exits
+from .group import Commands
 from .options import Deployment, duration_option, json_option, quorum_option, with_deployment
-from .text import discard_output
+from .text import complain
 
 
-class _Pipeable(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (
-            BrokenPipeError
-        ):  # `| head` has seen enough; click would exit 1, which has another meaning here
-            discard_output()
-            return exits.BROKEN_PIPE
-
-
-@click.group(cls=_Pipeable, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="redislock")
 def redislock() -> None:
     """See, free and take distributed locks on Redis.
 
-    The server is --url, else $REDISLOCK_URL, else $REDIS_URL. A DURATION is like 30, 1.5s, 500ms, 5m or 2h.
+    The server is --url, else $REDISLOCK_URL, else $REDIS_URL. Options may come before or after the
+    command. A DURATION is like 30, 500ms, 5min, 1h30m or "2 days".
     """
 
 
@@ -37,11 +28,15 @@ def redislock() -> None:
 @json_option
 def list_locks(deployment: Deployment, pattern: str, as_json: bool) -> None:
     """List the held locks whose names match a glob."""
-    from . import views
+    from . import misses, views
 
     with deployment.client() as client:
+        text = None
         for text in (views.json_lines if as_json else views.table)(client.list(pattern)):
             click.echo(text)
+        if text is None:
+            complain("no lock is held" if pattern == "*" else "no held lock matches")
+            misses.explain(client, pattern, is_pattern=True)
 
 
 @redislock.command()
@@ -51,11 +46,27 @@ def list_locks(deployment: Deployment, pattern: str, as_json: bool) -> None:
 @json_option
 def inspect(deployment: Deployment, name: str, as_json: bool) -> None:
     """Show who holds a lock and who waits for it."""
-    from . import views
+    from . import misses, views
 
     with deployment.client() as client:
         info = views.look_up(client, name)
-    click.echo(views.to_json(info) if as_json else views.details(info))
+        click.echo(views.to_json(info) if as_json else views.details(info))
+        if not (info.holders or info.waiters):
+            misses.explain(client, name, is_pattern=False)
+
+
+@redislock.command(short_help="Show force-releases, losses, deadlocks and the like.")
+@click.argument("pattern", default="*")
+@duration_option("--since", help="Look back this far.  [default: the week that is kept]")
+@with_deployment
+@quorum_option
+@json_option
+def history(deployment: Deployment, pattern: str, since: float | None, as_json: bool) -> None:
+    """Show force-releases, losses, takeovers, deadlocks and long waits, oldest first."""
+    from .history import history
+
+    with deployment.client() as client:
+        history(client, pattern, since, as_json)
 
 
 @redislock.command("force-release")
@@ -144,9 +155,12 @@ def run(deployment: Deployment, nonblock: bool, wait: float | None, **options: A
 @json_option
 def watch(deployment: Deployment, **options: Any) -> None:
     """Show a live table of locks, most contended first."""
+    from . import misses
     from .watch import watch
 
     with deployment.client() as client:
+        if next(client.list(options["pattern"]), None) is None:
+            misses.explain(client, options["pattern"], is_pattern=True)
         watch(client, **options)
 
 

@@ -8,9 +8,11 @@ import click
 from ..api.client import Client
 from ..info import LockInfo
 from ..locks.records import is_chosen
-from . import exits, views
+from . import exits, misses, views
 from .options import Deployment
 from .text import complain, counted
+
+RECORD_WITHIN = 5.0
 
 
 def force_release(
@@ -35,6 +37,8 @@ def force_release(
         targets = _targets(found, token)
         if not targets:
             complain(f"nothing to release: {_why_nothing(found, name, token)}")
+            if not any(info.holders for info in found):
+                misses.explain(client, name or pattern or "", is_pattern=name is None)
             return exits.NEGATIVE
 
         if asks or not as_json:
@@ -44,7 +48,11 @@ def force_release(
         holders = f"{counted(shown, 'holder')} of {counted(len(targets), 'lock')}"
         if asks and not click.confirm(f"\nRelease {holders}? Their work may still be running", err=True):
             return exits.NEGATIVE
-        released = sum(_release(client, info, dry_run, as_json) for info in targets)
+        try:
+            released = sum(_release(client, info, dry_run, as_json) for info in targets)
+        finally:
+            if not client._run(lambda session: session.history.flush(RECORD_WITHIN)):
+                complain("this force-release may be missing from the history")
 
     if dry_run and not as_json:
         click.echo(f"\nWould release {holders}.")

@@ -15,14 +15,29 @@ if TYPE_CHECKING:
     from ..api.client import Client
 
 Command = Callable[..., int | None]
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_UNITS = {
+    0.001: "ms msec msecs millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
+_NUMBER = r"(\d{1,9}(?:\.\d*)?|\.\d+)"
+_AMOUNT = rf"{_NUMBER} *([a-z]+),? *"
 
 
 def duration(text: str) -> float:
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)(ms|s|m|h)?", text)
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a duration such as 30, 1.5s, 500ms, 5m or 2h")
-    return float(match[1]) * _SECONDS_IN[match[2] or "s"]
+    """Units go from large to small. Only a lone number may lack one: "1h30" could mean two things."""
+    typed = text.strip().lower()
+    if re.fullmatch(_NUMBER, typed):
+        return float(typed)
+    amounts = re.findall(_AMOUNT, typed) if re.fullmatch(f"(?:{_AMOUNT})+", typed) else []
+    sizes = [_SECONDS_IN.get(unit, 0) for _, unit in amounts]
+    if not sizes or 0 in sizes or sizes != sorted(set(sizes), reverse=True):
+        raise click.BadParameter(f"{text!r} is not a duration such as 30, 5min or 1h30m")
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in amounts)
 
 
 @dataclass(frozen=True, repr=False)

@@ -120,7 +120,7 @@ def wait_in_line(
         if options.takeover and isinstance(reply, Busy):
             if waiting:
                 session.takeovers.watch_for(claim)
-            elif (yield from session.takeovers.look(keys)).has_opened:  # an earlier caller saw it gone
+            elif (yield from session.takeovers.look(claim)).has_opened:  # an earlier caller saw it gone
                 asked_at = now()
                 continue
         if not isinstance(reply, Busy) or not waiting:
@@ -137,6 +137,7 @@ def wait_in_line(
         if not warned and asked_at - started > options.ttl:
             warned = True
             log.warning("still waiting for lock %r, which is %s", keys.name, records.describe(reply.holder))
+            session.history.waited(claim, reply.holder, now() - started)
 
         late, polls, look_in = 0, polls + 1, reply.look_in
         if not address or transport.shard(keys.slot) is not shard or not records.is_ours(reply.holder):

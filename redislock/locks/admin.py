@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..info import LockInfo
+from ..info import Event, LockInfo
 from ..runtime import Steps, now
 from ..transport import Failure, Transport
 from . import protocol, records, scripts
 from .deadlock import cycles_through
 from .keys import LockKeys
-from .options import shown
+from .options import Duration, shown
 from .protocol import Page
 from .records import Reading
 from .session import Session
@@ -93,16 +93,24 @@ class Listing:
         return (yield from _with_cycles(session, infos))
 
 
+def history(session: Session, pattern: str, since: Duration | None) -> Steps[list[Event]]:
+    session.require_open()
+    return session.history.read(pattern, since)
+
+
 def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[bool]:
     """Reads the holders and frees exactly those, so that a second try cannot evict a successor."""
     if token is not None and not isinstance(token, str):
         raise TypeError(f"token must be a string, not {shown(token)}")
-    reading, requests = (yield from _read_one(session, keys)), []
+    reading, requests, owners = (yield from _read_one(session, keys)), [], []
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
         if records.is_chosen(holder, token):
             channel = session.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""
             requests.append(protocol.force_release(keys, owner, holder.fence or 0, channel))
+            owners.append(owner if holder.host is not None else None)
     replies = yield from session.servers.force(requests, now() + RETRY_FOR)
+    for removed, reply in zip(owners, replies, strict=True):
+        session.history.forced(keys.name, removed, reply)
     for reply in replies:
         if isinstance(reply, Failure):
             raise session.servers.unavailable(

@@ -1,6 +1,7 @@
 """The requests that run the scripts, and the types of their replies. No other module knows either shape."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -74,6 +75,7 @@ class Vacancy(NamedTuple):
 
     has_opened: bool = False
     due_in: float = math.inf
+    removed: Sequence[bytes] = ()  # their owners
 
 
 class Page(NamedTuple):
@@ -172,7 +174,9 @@ _CALL = Kind(_read_outcome, scripts.CALL, bulky=True, once=True)
 _FORCE_RELEASE = Kind(lambda reply, _at, resent: bool(reply or resent), scripts.FORCE_RELEASE)
 _ATTEND = Kind(lambda reply, _at, _resent: bool(reply), scripts.ATTEND)
 _TAKE_OVER = Kind(
-    lambda reply, _at, _resent: Vacancy(reply[0] > 0, reply[1] / 1000 if reply[1] >= 0 else math.inf),
+    lambda reply, _at, _resent: Vacancy(
+        reply[0] > 0, reply[1] / 1000 if reply[1] >= 0 else math.inf, reply[2:]
+    ),
     scripts.TAKE_OVER,
 )
 _INSPECT = Kind(_read_page, scripts.INSPECT)

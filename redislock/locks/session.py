@@ -15,6 +15,7 @@ from ..transport import REPLY_TIMEOUT, Caution, Network, Site, Target, Transport
 from . import protocol
 from .cleanup import Cleanup
 from .deadlock import Held
+from .history import History
 from .keys import Keyspace, LockKeys
 from .options import Options
 from .protocol import Granted, Push
@@ -66,8 +67,9 @@ class Session:
         ]
         self.servers = config.servers(self, transports)
         self.watchdog = Watchdog(runtime, self.servers, self.counts, self.reap)
-        self.takeovers = Takeovers(runtime, transports[0], self.keyspace, self.watchdog)
         self.cleanup = Cleanup(runtime, self.servers, self._hear, self._rewake)
+        self.history = History(runtime, self.servers, self.keyspace, self.cleanup, self.new_token)
+        self.takeovers = Takeovers(runtime, transports[0], self.keyspace, self.watchdog, self.history)
         runtime.on_recover = self._recover
         with runtime.mutex:
             self._plan_tick()
@@ -218,6 +220,7 @@ class Session:
 
     def _abandon_claims(self, cause: str) -> None:
         self.closed = True
+        self.history.turn_off()  # these losses are no event
         waiting = [claim for claim in self.claims.values() if claim.state == WAITING]
         for claim in list(self.claims.values()):
             claim.lose(cause)

@@ -219,7 +219,7 @@ class Observer(Protocol):
     def _on_wait(self, keys: LockKeys) -> None:
         """Raises if the wait could never end."""
 
-    def _on_lost(self) -> None: ...
+    def _on_lost(self, claim: Claim, cause: str) -> None: ...
     def _on_left(self) -> None: ...
 
 
@@ -303,7 +303,7 @@ class LeaseState:
             self.note_loss(claim, f"was lost: {cause}; treat the work done under it as unprotected")
             self._wake_watchers()
             if self.granted and self.observer:
-                self.observer._on_lost()
+                self.observer._on_lost(claim, cause)
 
     def watch(self, watcher: Wakeup) -> None:
         """It is set at a loss or the end."""

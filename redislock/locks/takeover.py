@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ..runtime import Runtime, Steps, Wakeup, backoff, now
 from ..transport import REPLY_TIMEOUT, Failure, Transport
 from . import protocol
+from .history import History
 from .keys import Keyspace, LockKeys
 from .renewal import Watchdog
 from .state import HELD, WAITING, Claim
@@ -26,10 +27,10 @@ class _Attendance:
 
 class Takeovers:
     def __init__(
-        self, runtime: Runtime, transport: Transport, keyspace: Keyspace, watchdog: Watchdog
+        self, runtime: Runtime, transport: Transport, keyspace: Keyspace, watchdog: Watchdog, history: History
     ) -> None:
         self._runtime, self._transport, self._keyspace = runtime, transport, keyspace
-        self._watchdog = watchdog
+        self._watchdog, self._history = watchdog, history
         self._attending: dict[Claim, _Attendance] = {}
         self._waiting: dict[bytes, dict[Claim, None]] = {}  # by the lock's key
 
@@ -101,16 +102,19 @@ class Takeovers:
         try:
             while claim := next((each for each in self._waiting[keys.key] if each.state == WAITING), None):
                 look_at = now() + claim.options.takeover / LOOKS
-                vacancy = yield from self.look(keys)
+                vacancy = yield from self.look(claim)
                 yield Wakeup().until(min(look_at, now() + vacancy.due_in))
         finally:
             del self._waiting[keys.key]
 
-    def look(self, keys: LockKeys) -> Steps[protocol.Vacancy]:
+    def look(self, claim: Claim) -> Steps[protocol.Vacancy]:
         """A failure is no news: the holder's ttl still runs."""
-        reply = yield from self._transport.request(protocol.take_over(self._keyspace, keys), 0)
+        reply = yield from self._transport.request(protocol.take_over(self._keyspace, claim.keys), 0)
         self._is_refusal(reply)
-        return protocol.Vacancy() if isinstance(reply, Failure) else reply
+        if isinstance(reply, Failure):
+            return protocol.Vacancy()
+        self._history.took_over(claim, reply.removed)
+        return reply
 
     def _is_refusal(self, reply: object) -> bool:
         if not (isinstance(reply, Failure) and reply.unsupported):

@@ -36,6 +36,7 @@ class Quorum:
 
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
         session, attempts, heard_at, waited = self._session, 0, now(), False
+        started = heard_at  # until the wait is on record
         while True:
             claim = session.new_claim(keys, lease.options, lease.add, lease.where)
             votes = yield from self._vote(claim)
@@ -62,6 +63,9 @@ class Quorum:
                 if not waited:
                     waited = True
                     start_waiting(session, [lease], keys)
+                if heard_at - started > lease.options.ttl:
+                    session.history.waited(claim, refusal.holder, heard_at - started)
+                    started = math.inf
             attempts += 1
             yield sleep(min(backoff(attempts, LONGEST_POLL / 4), deadline - now()))
 

@@ -1,6 +1,7 @@
 """Real servers in each topology. Every one is a context manager that stops what it started."""
 
 import contextlib
+import re
 import time
 
 import redis
@@ -27,8 +28,9 @@ def wait_for(condition, within=30):
 
 
 def leftovers(connection):
-    """Keys other than the fence counters, which are per slot and expire."""
-    return sorted(key for key in connection.scan_iter(count=1000) if not key.endswith(b"}fence"))
+    """Keys other than the fence counters, which are per slot, and the history. Both expire."""
+    keys = connection.scan_iter(count=1000)
+    return sorted(key for key in keys if not re.search(rb"\}fence$|~rl\{\d+\}history:[a-z-]+$", key))
 
 
 def land_late(connection, request):

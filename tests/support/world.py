@@ -20,7 +20,7 @@ import redislock
 BLOCKING = {
     "acquire", "try_acquire", "release", "locked", "extend", "call", "detach", "inspect", "force_release",
     "adopt", "get_or_load", "invalidate", "write", "warm", "add", "add_many", "remove", "build",
-    "might_contain", "wait_lost", "arrive", "wait",
+    "might_contain", "wait_lost", "arrive", "wait", "history",
 }  # fmt: skip
 
 

@@ -18,6 +18,7 @@ ACL_FIX = "give this user the ACL line on redislock's deployment page, for this 
 
 def trial(primary: Primary) -> Iterator[Finding]:
     client, name = primary.client, primary.unused_name()
+    client._engine()[0].history.turn_off()  # its force-release is only a test
     try:
         with client.lock(name, ttl=TTL, timeout=0) as lease:
             lease.extend(TTL)
