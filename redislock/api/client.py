@@ -63,7 +63,7 @@ class Client(BaseClient[ThreadDriver, Lock]):
     def history(self, pattern: str = "*", *, since: Duration | None = None) -> builtins.list[Event]:
         """Force-releases, losses, takeovers, deadlocks and long waits, oldest first.
 
-        `pattern` is a Redis glob for names. `since` is how far back to look: by default, the week that is kept.
+        `pattern` is a Redis glob. `since` is how far back to look: by default, the week that is kept.
         """
         return self._run(admin.history, pattern, since)
 
@@ -139,7 +139,7 @@ class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
     async def history(self, pattern: str = "*", *, since: Duration | None = None) -> builtins.list[Event]:
         """Force-releases, losses, takeovers, deadlocks and long waits, oldest first.
 
-        `pattern` is a Redis glob for names. `since` is how far back to look: by default, the week that is kept.
+        `pattern` is a Redis glob. `since` is how far back to look: by default, the week that is kept.
         """
         return await self._run(admin.history, pattern, since)
 

@@ -1,7 +1,6 @@
 """When nothing was found: says where the command looked, and what was probably meant. All on stderr."""
 
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Collection
@@ -113,8 +112,7 @@ def _suggest_prefixes(core: str, is_pattern: bool, found: nearby.Nearby) -> None
         if core in names or (len(names) == 1 and not is_pattern):
             _suggest(reason, "inspect", core if core in names else names[0], prefix)
         else:
-            wanted = core if any(map(matcher(core), names)) else _escaped(os.path.commonprefix(names)) + "*"
-            _suggest(reason, "list", wanted, prefix)
+            _suggest(reason, "list", core if any(map(matcher(core), names)) else "*", prefix)
 
 
 def _suggest(reason: str, command: str, argument: str, prefix: str | None = None) -> None:

@@ -132,7 +132,7 @@ def wait_in_line(
             if deadline > started + FIRST_LOOK and (held := _held_meanwhile(session, claim)):
                 vigil = Vigil(transport, claim, held, deadline == math.inf, FIRST_LOOK - waited)
         if vigil and vigil.cycle:
-            # history
+            session.history.deadlocked(claim, vigil.cycle)
             raise vigil.error()
         if not warned and asked_at - started > options.ttl:
             warned = True

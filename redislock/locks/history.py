@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 
-from ..info import Event, Party
+from ..info import Cycle, Event, Party
 from ..runtime import Runtime, Steps, Wakeup, backoff, now, sleep
 from ..transport import REPLY_TIMEOUT, Failure, Kind, Request, Transport, slot_of
 from ..transport.resp import pack
@@ -53,7 +53,7 @@ def _add(key: bytes, events: dict[bytes, float]) -> Request[bool]:
     words = [b"EVAL", scripts.HISTORY_ADD.source, b"1", key, b"%d" % MOST_KEPT, b"%d" % (KEPT_FOR * 1000)]
     for text, happened in events.items():
         words += b"%d" % ((now() - happened) * 1e6), text
-    return Request(_ADD, slot_of(key), pack(words))
+    return Request(_ADD, slot_of(key), pack(tuple(words)))
 
 
 def _read(key: bytes, age: float) -> Request[dict[bytes, float]]:
@@ -157,6 +157,7 @@ class History:
         if not (reply.may_have_run if isinstance(reply, Failure) else reply):
             return
         site = sites.of_frame(sys._getframe(1)).stored.decode(errors="replace").replace(",", " ").strip()
+        site = "" if "redislock/cli/" in site.replace(os.sep, "/") else site  # which tells nobody anything
         actor = Party(_valid(socket.gethostname()), os.getpid(), None, site or None, _user())
         doubt = "its outcome is unknown: no reply came" if isinstance(reply, Failure) else None
         detail = doubt or (None if owner else "it was another library's key")
@@ -169,9 +170,12 @@ class History:
         for owner in owners:
             self._note(TAKEOVER, claim.keys.name, _party(claim.owner), _party(owner), None)
 
-    def deadlocked(self, claim: Claim, value: bytes, cycle: str) -> None:
-        """`value` is that of the lock's key."""
-        self._note(DEADLOCK, claim.keys.name, _party(claim.owner), _sole_holder(value), cycle)
+    def deadlocked(self, claim: Claim, cycle: Cycle) -> None:
+        """The cycle starts with the claim's own wait."""
+        first = cycle.waits[0].holder
+        holder = Party(first.host or "", first.pid or 0, first.label, first.where)
+        links = [f"{records.who(each.waiter)} waits for {each.name!r}" for each in cycle.waits]
+        self._note(DEADLOCK, claim.keys.name, _party(claim.owner), holder, "\n".join(links))
 
     def waited(self, claim: Claim, value: bytes, duration: float) -> None:
         holder, detail = _sole_holder(value), f"still waiting after {duration:.1f} s"
@@ -187,7 +191,8 @@ class History:
         burst.count += 1
         if burst.first_over:
             return
-        event = Event(0, kind, name, actor, holder, detail and detail[:LONGEST_DETAIL])
+        detail = detail and detail[:LONGEST_DETAIL] + "..." * (len(detail) > LONGEST_DETAIL)
+        event = Event(0, kind, name, actor, holder, detail)
         if burst.count <= (MOST_KEPT if kind == FORCE_RELEASE else BURST):
             self._queue(event, moment)
         else:
@@ -262,7 +267,7 @@ class History:
 
     def _read_from(self, transport: Transport, age: float) -> Steps[dict[tuple[str, bytes], float] | Failure]:
         requests = [_read(_key(self._keyspace, kind), age) for kind in KINDS]
-        times = {}
+        times: dict[tuple[str, bytes], float] = {}
         for kind, reply in zip(
             KINDS, (yield from transport.request_many(requests, now() + READ_FOR)), strict=True
         ):

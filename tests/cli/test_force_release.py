@@ -18,7 +18,8 @@ def test_without_a_terminal_it_needs_yes(start, client):
 
 
 def test_a_free_lock(cli):
-    assert "is free" in cli("force-release", "job", "--yes").complaint(1)
+    done = cli("force-release", "job", "--yes")
+    assert done.status == 1 and "is free" in done.err and "searched" in done.err
 
 
 def test_a_token_picks_one_holder(cli, client):

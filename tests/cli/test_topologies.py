@@ -17,6 +17,8 @@ def test_sentinel(cli):
     with Sentinel(sentinels=1, down_after_ms=30_000) as sentinel, redislock.Client(sentinel.url) as client:
         client.lock("job").acquire()
         assert cli("run", "-n", "job", "--url", sentinel.url, "--", "true").status == 75
+        assert cli("force-release", "job", "--yes", "--url", sentinel.url).status == 0
+        assert "force-release  job" in cli("history", "--url", sentinel.url).out
         done = cli("doctor", "--json", "--url", sentinel.url)
         assert checked(done, "replicas") == checked(done, "locking") == {address(sentinel.primary): "ok"}
 
@@ -26,9 +28,12 @@ def test_cluster(cli):
         names = {f"job:{number}" for number in range(20)}
         for name in names:
             client.lock(name).acquire()
+        assert "list 'job*'" in cli("list", "job", "--url", cluster.url).err
+        assert "--prefix lock: job:7" in cli("inspect", "job:7", "--prefix", "app:", "--url", cluster.url).err
         assert {record["name"] for record in cli("list", "--json", "--url", cluster.url).records} == names
         assert cli("force-release", "--pattern", "*", "--yes", "--url", cluster.url).status == 0
         assert list(client.list()) == []
+        assert {each.name for each in client.history() if each.kind == "force-release"} == names
 
         last = connect(cluster.servers[-1])
         last.config_set("maxmemory", "100mb")
@@ -57,9 +62,10 @@ def test_quorum(cli):
         ]
         assert cli("force-release", "job", "--yes", *quorum).status == 0
         assert cli("inspect", "job", *quorum).out == "job is free\n"
+        assert "force-release" in [record["kind"] for record in cli("history", "--json", *quorum).records]
 
         nodes.servers[1].kill()
-        for command in ("list", "inspect job", "force-release job --yes", "watch", "doctor"):
+        for command in ("list", "inspect job", "force-release job --yes", "watch", "history", "doctor"):
             done = cli(*command.split(), *quorum)
             assert "unknown" in done.complaint(69)
             assert "is free" not in done.out

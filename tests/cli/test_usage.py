@@ -15,13 +15,28 @@ SECRET_URL = "redis://user:hunter2@127.0.0.1:{}"
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("30", 30), ("1.5s", 1.5), ("500ms", 0.5), ("5m", 300), ("2h", 7200), (".5", 0.5)]
+    ("text", "seconds"),
+    [
+        ("30", 30),
+        ("1.5s", 1.5),
+        ("500ms", 0.5),
+        ("5m", 300),
+        ("2h", 7200),
+        (".5", 0.5),
+        ("5min", 300),
+        ("1h30m", 5400),
+        ("2 hours", 7200),
+        ("1d", 86400),
+        ("1 Hour, 5 mins", 3900),
+    ],
 )
 def test_durations(text, seconds):
     assert duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "1e3", "5 m", "5d", "s", "9" * 400])
+@pytest.mark.parametrize(
+    "text", ["", "-1", "nan", "inf", "1e3", "1h30", "5m1h", "1m1m", "1 month", "s", "9" * 400]
+)
 def test_not_durations(text):
     with pytest.raises(click.BadParameter, match="not a duration"):
         duration(text)
@@ -39,7 +54,13 @@ def test_help_loads_neither_redis_nor_rich():
 @pytest.mark.parametrize(
     ("arguments", "explanation"),
     [
-        ("lsit", "No such command"),
+        ("lsit", "Did you mean 'list'?"),
+        ("unlock job", "Did you mean 'force-release'?"),
+        ("--json status", "Did you mean 'list'?"),
+        ("xyzzy", "See redislock --help"),
+        ("--url {url}", "command is missing"),
+        ("--urll {url} list", "--urll"),
+        ("history --since soon", "not a duration"),
         ("inspect a~rl{b", "must not contain"),
         ("list --url {url} --url {url}", "add --quorum"),
         ("list --quorum --url {url}", "three or more"),
@@ -73,7 +94,7 @@ def test_the_server_is_the_option_then_each_variable_and_never_a_default(cli, cl
 
 
 @pytest.mark.parametrize(
-    "command", ["list", "inspect a", "force-release a -y", "watch", "doctor", "run a -- id"]
+    "command", ["list", "inspect a", "force-release a -y", "watch", "history", "doctor", "run a -- id"]
 )
 def test_unreachable(cli, proxy, command):
     proxy.go_down()
@@ -81,6 +102,13 @@ def test_unreachable(cli, proxy, command):
     assert f"127.0.0.1:{proxy.port}" in done.complaint(69)
     assert "hunter2" not in done.err
     assert done.out == ""
+
+
+def test_options_before_the_command(cli, client, server):
+    client.lock("job").acquire()
+    assert cli("--url", server.url, "--json", "list", REDISLOCK_URL=None).records[0]["name"] == "job"
+    assert "prefix 'list'" in cli("--prefix", "list", "inspect", "job").err
+    assert cli("-sw", "10ms", "-E9", "run", "job", "--", "true").status == 9
 
 
 def test_wrong_password(cli, server):

@@ -25,7 +25,7 @@ class Witness:
     def __init__(self):
         self.ended, self.losses = [], 0
 
-    def _on_lost(self):
+    def _on_lost(self, claim, cause):
         self.losses += 1
 
 
