@@ -1,8 +1,9 @@
 -- Adds events of one kind to the history, and trims it. It needs no prelude. Safe to run twice.
 --
 -- KEYS   a sorted set: event -> when it happened, in µs
--- ARGV   the most to keep, for how many ms, and then for each event its age in µs and its text
--- Reply  1
+-- ARGV   the most to keep, for how many ms, and then for each event its time and its text.
+--        A client that does not know the server's time yet gives minus the event's age.
+-- Reply  the server's time in µs
 
 local HISTORY, most, kept_ms = KEYS[1], tonumber(ARGV[1]), ARGV[2]
 local time = redis.call('TIME')
@@ -23,8 +24,11 @@ end
 redis.call('ZADD', HISTORY, 'XX', 0, '')
 trim()
 for i = 3, #ARGV, 2 do
-  -- A copy that was held up on its way gives too late a time, so the earliest stands.
-  redis.call('ZADD', HISTORY, 'LT', string.format('%.0f', now - ARGV[i]), ARGV[i + 1])
+  if tonumber(ARGV[i]) > 0 then
+    redis.call('ZADD', HISTORY, ARGV[i], ARGV[i + 1])
+  else
+    redis.call('ZADD', HISTORY, 'NX', string.format('%.0f', now + ARGV[i]), ARGV[i + 1])
+  end
 end
 trim()
-return 1
+return now

@@ -108,9 +108,10 @@ def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[
             channel = session.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""
             requests.append(protocol.force_release(keys, owner, holder.fence or 0, channel))
             owners.append(owner if holder.host is not None else None)
-    replies = yield from session.servers.force(requests, now() + RETRY_FOR)
+    asked_at = now()
+    replies = yield from session.servers.force(requests, asked_at + RETRY_FOR)
     for removed, reply in zip(owners, replies, strict=True):
-        session.history.forced(keys.name, removed, reply)
+        session.history.forced(keys.name, removed, reply, asked_at)
     for reply in replies:
         if isinstance(reply, Failure):
             raise session.servers.unavailable(

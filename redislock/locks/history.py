@@ -7,6 +7,7 @@ until Redis has it. Each kind has a key and a cap of its own, so a storm of one 
 import dataclasses
 import getpass
 import json
+import math
 import os
 import socket
 import sys
@@ -33,10 +34,13 @@ BURST, BURST_LASTS = 100, 1.0  # a session notes so many of a kind in that time,
 BATCH = 100
 LONGEST_DETAIL = 2000
 LONGEST_PAUSE = 2.0
+OFFSET_LASTS = 60.0
 READ_FOR = 2.0
 STRAGGLERS = 0.25  # how long a quorum's majority waits for the rest
 
-_ADD = Kind(lambda reply, _at, _resent: True, scripts.HISTORY_ADD, bulky=True)
+_ADD: Kind[float] = Kind(
+    lambda reply, sent_at, _resent: reply / 1e6 - sent_at, scripts.HISTORY_ADD, bulky=True
+)
 _READ: Kind[dict[bytes, float]] = Kind(
     lambda reply, _at, _resent: {reply[i]: float(reply[i + 1]) / 1e6 for i in range(0, len(reply), 2)},
     scripts.HISTORY_READ,
@@ -48,11 +52,14 @@ def _key(keyspace: Keyspace, kind: str) -> bytes:
     return keyspace.stem(0) + b"history:" + kind.encode()
 
 
-def _add(key: bytes, events: dict[bytes, float]) -> Request[bool]:
-    """With its source: it is seldom run, and the process may be about to exit."""
+def _add(key: bytes, events: dict[bytes, float], offset: float | None = None) -> Request[float]:
+    """`offset` is the server's clock minus ours, as the reply to an earlier one gave it.
+
+    The script's source is sent, because it is seldom run and the process may be about to exit.
+    """
     words = [b"EVAL", scripts.HISTORY_ADD.source, b"1", key, b"%d" % MOST_KEPT, b"%d" % (KEPT_FOR * 1000)]
     for text, happened in events.items():
-        words += b"%d" % ((now() - happened) * 1e6), text
+        words += b"%d" % ((happened + (-now() if offset is None else offset)) * 1e6), text
     return Request(_ADD, slot_of(key), pack(tuple(words)))
 
 
@@ -93,6 +100,7 @@ class _Writer:
         self.unwritten: dict[bytes, dict[bytes, float]] = {}  # by key: each event, and when it happened
         self.was_refused = False
         self._is_running, self._pause = False, Wakeup()
+        self._offset, self._offset_ends = 0.0, -math.inf
 
     def add(self, key: bytes, text: bytes, happened: float) -> None:
         events = self.unwritten.setdefault(key, {})
@@ -112,7 +120,12 @@ class _Writer:
             while self.unwritten and not site.runtime.stopped:
                 key, events = next(iter(self.unwritten.items()))
                 batch = dict(islice(events.items(), BATCH))
-                reply = yield from self._cleanup.counted(self._transport.request(_add(key, batch), 0))
+                offset = self._offset if now() < self._offset_ends else None
+                reply = yield from self._cleanup.counted(self._transport.request(_add(key, batch, offset), 0))
+                if offset is None and not isinstance(reply, Failure):
+                    # They are on record, but late by the time that connecting took. A rewrite mends that.
+                    self._offset, self._offset_ends = reply, now() + OFFSET_LASTS
+                    continue
                 if isinstance(reply, Failure) and reply.may_pass:
                     failures, self._pause = failures + 1, Wakeup()
                     yield self._pause.until(now() + backoff(failures + 5, LONGEST_PAUSE))
@@ -152,7 +165,7 @@ class History:
 
     # Noting
 
-    def forced(self, name: str, owner: bytes | None, reply: bool | Failure) -> None:
+    def forced(self, name: str, owner: bytes | None, reply: bool | Failure, asked_at: float) -> None:
         """`owner` is None for another library's key, whose value may be anything and is not recorded."""
         if not (reply.may_have_run if isinstance(reply, Failure) else reply):
             return
@@ -161,7 +174,7 @@ class History:
         actor = Party(_valid(socket.gethostname()), os.getpid(), None, site or None, _user())
         doubt = "its outcome is unknown: no reply came" if isinstance(reply, Failure) else None
         detail = doubt or (None if owner else "it was another library's key")
-        self._note(FORCE_RELEASE, name, actor, _party(owner) if owner else None, detail)
+        self._note(FORCE_RELEASE, name, actor, _party(owner) if owner else None, detail, asked_at)
 
     def lost(self, claim: Claim, cause: str) -> None:
         self._note(LOSS, claim.keys.name, _party(claim.owner), None, cause)
@@ -182,7 +195,9 @@ class History:
         detail += "" if holder else f"; the lock is {records.describe(value)}"
         self._note(LONG_WAIT, claim.keys.name, _party(claim.owner), holder, detail)
 
-    def _note(self, kind: str, name: str, actor: Party, holder: Party | None, detail: str | None) -> None:
+    def _note(
+        self, kind: str, name: str, actor: Party, holder: Party | None, detail: str | None, at: float = 0
+    ) -> None:
         if not self._is_on:
             return
         moment, burst = now(), self._bursts.get(kind)
@@ -194,7 +209,7 @@ class History:
         detail = detail and detail[:LONGEST_DETAIL] + "..." * (len(detail) > LONGEST_DETAIL)
         event = Event(0, kind, name, actor, holder, detail)
         if burst.count <= (MOST_KEPT if kind == FORCE_RELEASE else BURST):
-            self._queue(event, moment)
+            self._queue(event, at or moment)
         else:
             burst.first_over, burst.count = (event, moment), 0
             self._runtime.call_at(burst.ends, lambda: self._sum_up(burst))
@@ -257,6 +272,8 @@ class History:
             doing = (
                 "use the history, which is off for this user" if failure.unsupported else "read the history"
             )
+            if len(readers) > 1 and not failure.unsupported:
+                failure = failure._replace(message=f"most nodes failed, so it is unknown ({failure.message})")
             raise self._servers.unavailable(doing, failure)
         times: dict[tuple[str, bytes], float] = {}
         for answer in answers:

@@ -151,10 +151,7 @@ async def test_a_retry_records_once(world, proxy, db):
     proxy.lose_reply_to(WRITE)
     await force(client, db)
     assert len(await client.history()) == 1
-    assert (
-        db.info("commandstats")["cmdstat_eval"]["calls"] >= 2
-        and b"".join(proxy.requests).count(b"web-1") >= 3
-    )
+    assert b"".join(proxy.requests).count(b'"host":"web-1"') == 3  # lost, sent again, and with its exact time
 
 
 async def test_a_loss_in_an_outage_is_written_later_with_its_own_time(world, other, proxy):
