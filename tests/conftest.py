@@ -48,6 +48,7 @@ def run_on_trio(item):
 @pytest.fixture(autouse=True)
 def no_default_server(monkeypatch):
     monkeypatch.delenv("REDISLOCK_URL", raising=False)
+    monkeypatch.delenv("REDISLOCK_PREFIX", raising=False)
     monkeypatch.delenv("REDIS_URL", raising=False)
     monkeypatch.setattr("redislock.api.default.chosen", None)
     monkeypatch.setattr("redislock.api.toplevel._clients", {})

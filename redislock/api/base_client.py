@@ -15,7 +15,7 @@ from ..drivers.base import Driver
 from ..drivers.redis_py import target_of
 from ..locks import mistakes
 from ..locks.deployment import Deployment
-from ..locks.keys import Keyspace, LockKeys
+from ..locks.keys import Keyspace, LockKeys, chosen_prefix
 from ..locks.options import (
     DEFAULT_TTL,
     SHORTEST_TTL,
@@ -68,7 +68,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         Without `redis`, the client uses whichever server `lock()` would, and the settings of `configure`
         in place of these defaults:
 
-        - `prefix="lock:"`: the start of every key.
+        - `prefix=...`: the start of every key. By default $REDISLOCK_PREFIX, or else "lock:".
         - `ttl=30`: how long a lock outlives a holder that dies, unless the lock has its own.
         - `replicas="auto"`: how many replicas must confirm a grant.
         - `restart_grace=2`: for how long after a server's restart only earlier holders get locks.
@@ -87,6 +87,7 @@ class BaseClient(ABC, Generic[D, LockType]):
             default.followers.add(self)
             self._follow(default.chosen)
         else:
+            self._settings["prefix"] = chosen_prefix(prefix)  # a copy keeps it, whatever its environment
             self._use(redis, Counts(), **self._settings)
         _clients.add(self)
 
@@ -95,7 +96,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         redis: Any,
         counts: Counts,
         *,
-        prefix: str = "lock:",
+        prefix: str | EllipsisType = ...,
         ttl: Duration = DEFAULT_TTL,
         replicas: int | Literal["auto"] = "auto",
         restart_grace: Duration = DEFAULT_GRACE,
@@ -104,7 +105,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         wanted = None if replicas == "auto" else count('replicas, unless "auto",', replicas, 0, 100)
         if not isinstance(allow_eviction, bool):
             raise TypeError("allow_eviction must be True or False")
-        self._keyspace, self._ttl = Keyspace(prefix), seconds("ttl", ttl, SHORTEST_TTL)
+        self._keyspace, self._ttl = Keyspace(chosen_prefix(prefix)), seconds("ttl", ttl, SHORTEST_TTL)
         caution = Caution(wanted, seconds("restart_grace", restart_grace), allow_eviction, self._ttl, SERVER)
         config = self._configure(redis, self._keyspace, caution)
         config.counts = counts

@@ -33,6 +33,7 @@ class Client(BaseClient[ThreadDriver, Lock]):
     """Locks on one Redis deployment, for threads. One client serves a whole process, and its forks.
 
     Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    $REDISLOCK_PREFIX replaces the default prefix.
     """
 
     _asynchronous = False
@@ -111,6 +112,7 @@ class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
     """Locks on one Redis deployment, for asyncio and trio. One client serves any number of event loops.
 
     Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    $REDISLOCK_PREFIX replaces the default prefix.
     """
 
     _asynchronous = True

@@ -7,7 +7,7 @@ from typing import Any, Literal, Never, TypeVar, Unpack, overload
 
 from ..drivers.redis_py import target_of
 from ..locks import mistakes
-from ..locks.keys import encode_name
+from ..locks.keys import chosen_prefix, encode_name
 from ..locks.options import DEFAULT_TTL, Duration, LockOptions, Options
 from ..transport import DEFAULT_GRACE
 from . import blocks, default
@@ -27,7 +27,7 @@ def configure(
     redis: Any,
     other: Any = None,
     *,
-    prefix: str = "lock:",
+    prefix: str | EllipsisType = ...,
     ttl: Duration = DEFAULT_TTL,
     replicas: int | Literal["auto"] = "auto",
     restart_grace: Duration = DEFAULT_GRACE,
@@ -38,7 +38,7 @@ def configure(
 
     Leases taken before this call stay on the server where they were taken.
 
-    - `prefix="lock:"`: the start of every key.
+    - `prefix=...`: the start of every key. By default $REDISLOCK_PREFIX, or else "lock:".
     - `ttl=30`: how long a lock outlives a holder that dies, unless the lock has its own.
     - `replicas="auto"`: how many replicas must confirm a grant.
     - `restart_grace=2`: for how long after a server's restart only earlier holders get locks.
@@ -53,6 +53,7 @@ def configure(
                 raise TypeError("configure() takes a URL, or one sync and one async redis-py client")
             target_of(source, asynchronous)  # a mistake shows even in a test that will not use this server
             sources[asynchronous] = source
+    prefix = chosen_prefix(prefix)
     settings = dict(
         zip(mistakes.SETTINGS, (prefix, ttl, replicas, restart_grace, allow_eviction), strict=True)
     )

@@ -66,9 +66,14 @@ def with_deployment(command: Command) -> Command:
     """Adds --url and --prefix, which with any --quorum become the command's first argument."""
 
     @click.option("--url", "urls", multiple=True, metavar="URL", help="[default: $REDISLOCK_URL, $REDIS_URL]")
-    @click.option("--prefix", default="lock:", show_default=True, help="What the locks' keys start with.")
+    @click.option("--prefix", help="What the locks' keys start with.  [default: $REDISLOCK_PREFIX, lock:]")
     @functools.wraps(command)
-    def parsed(urls: tuple[str, ...], prefix: str, quorum: bool | None = None, **rest: Any) -> int | None:
+    def parsed(
+        urls: tuple[str, ...], prefix: str | None, quorum: bool | None = None, **rest: Any
+    ) -> int | None:
+        from ..locks.keys import chosen_prefix
+
+        prefix = chosen_prefix(... if prefix is None else prefix)
         if quorum and len(urls) < 3:
             raise click.UsageError("--quorum needs a --url for each of three or more nodes")
         if len(urls) > 1 and not quorum:

@@ -1,10 +1,12 @@
 """Where a name lives in Redis: its keys, their cluster slot, and a client's channels."""
 
+import os
 import re
 from array import array
 from binascii import crc_hqx
 from dataclasses import dataclass
 from functools import cache
+from types import EllipsisType
 
 from ..transport import SLOTS, slot_of
 from ..transport.resp import pack_words, template
@@ -49,6 +51,16 @@ def encode_name(name: str, what: str = "a lock's name") -> bytes:
     if "~rl{" in name:
         raise ValueError(f"{what} must not contain '~rl{{', which marks redislock's own keys: {shown(name)}")
     return encoded
+
+
+def chosen_prefix(given: str | EllipsisType) -> str:
+    """An empty variable counts as unset, because that is what a template gives for a missing value."""
+    if given is not ...:
+        return given
+    try:
+        return Keyspace(os.environ.get("REDISLOCK_PREFIX", "").strip() or "lock:").prefix.decode()
+    except ValueError as error:
+        raise ValueError(f"REDISLOCK_PREFIX: {error}") from None
 
 
 class Keyspace:

@@ -4,6 +4,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Iterable
+from types import EllipsisType
 from typing import Any, Never, NoReturn
 
 from ..api.base_client import BaseClient, LockType
@@ -34,7 +35,7 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         nodes: Iterable[Any],
         *,
         acknowledge_risks: bool = False,
-        prefix: str = "lock:",
+        prefix: str | EllipsisType = ...,
         ttl: Duration = DEFAULT_TTL,
         restart_grace: Duration = DEFAULT_GRACE,
         allow_eviction: bool = False,

@@ -111,6 +111,13 @@ def test_options_before_the_command(cli, client, server):
     assert cli("-sw", "10ms", "-E9", "run", "job", "--", "true").status == 9
 
 
+def test_the_prefix_is_the_option_then_the_variable(cli, db):
+    db.mset({"lock:usual": "x", "app:own": "x"})
+    assert cli("list", "--json", REDISLOCK_PREFIX="app:").records[0]["name"] == "own"
+    assert cli("list", "--json", "--prefix", "lock:", REDISLOCK_PREFIX="app:").records[0]["name"] == "usual"
+    assert "REDISLOCK_PREFIX" in cli("list", REDISLOCK_PREFIX="a{").complaint(2)
+
+
 def test_wrong_password(cli, server):
     assert "hunter2" not in cli("list", "--url", SECRET_URL.format(server.port)).complaint(69)
 
