@@ -17,7 +17,7 @@ def redislock() -> None:
     """See, free and take distributed locks on Redis.
 
     The server is --url, else $REDISLOCK_URL, else $REDIS_URL. Options may come before or after the
-    command. A DURATION is like 30, 500ms, 5min, 1h30m or "2 days".
+    command. A DURATION is like 30, 500ms, 5min, 1h30m or 2d.
     """
 
 

@@ -27,7 +27,9 @@ class Commands(click.Group):
         at = self._place_of_command(args)
         if at < len(args) and args[at] != "--" and "--version" not in args[:at]:
             args = [args[at], *args[:at], *args[at + 1 :]]
-        elif args and not (ctx.resilient_parsing or {"--version", "--", *ctx.help_option_names} & set(args)):
+        elif set(ctx.help_option_names) & set(args[:at]):
+            args = ["--help"]
+        elif args and not (ctx.resilient_parsing or {"--version", "--"} & set(args)):
             raise click.UsageError("the command is missing; see redislock --help")
         return super().parse_args(ctx, args)
 

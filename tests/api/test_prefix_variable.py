@@ -5,8 +5,16 @@ import pickle
 import pytest
 
 import redislock
+from redislock.testing import Server
 
 from ..support.deployments import leftovers
+
+
+@pytest.fixture
+def server():
+    """One that `lock()` is not told of."""
+    with Server() as server:
+        yield server
 
 
 async def test_it_is_the_default_of_any_client_not_given_a_prefix(world, server, db, monkeypatch):

@@ -5,6 +5,8 @@ import pytest
 import redislock
 from redislock.cli import misses, nearby
 
+from ..support.deployments import wait_for
+from ..support.world import is_listening
 from ..transport.test_servers import documented_acl, user_url
 from .support import HOSTILE, SPELLED_OUT
 
@@ -23,6 +25,7 @@ def test_near_misses(client, server, db, explained):
     with redislock.Client(server.url, prefix="my:app:") as app:
         for owner, name in [(client, "invoice:42"), (client, "Été"), (client, "a[1]"), (app, "report:1")]:
             owner.lock(name).acquire()
+        wait_for(lambda: is_listening(app))
         for command, text, meant in [
             ("inspect", "lock:invoice:42", "inspect invoice:42"),
             ("inspect", "invoice:42 ", "inspect invoice:42"),

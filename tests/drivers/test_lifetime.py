@@ -200,5 +200,6 @@ async def test_a_distant_server_gets_a_bounded_number_of_connections(world, prox
         await client.force_release(name)
 
     await world.gather([work(f"n{number}") for number in range(16)])
-    assert len(db.client_list()) - 1 == (2 if world.is_async else 5)
+    await client.history()  # the force-releases are recorded on a connection of their own
+    assert len(db.client_list()) - 1 == (3 if world.is_async else 6)
     assert leftovers(db) == []
