@@ -1,15 +1,7 @@
 """Users' values as bytes, such that what is read equals what was written, in value and type."""
 
-from collections.abc import Callable
-
+from .annotated import codec_of
 from .plain import LARGEST_VALUE, Codec, ExactJson
+from .typed import codec_for
 
 __all__ = ["LARGEST_VALUE", "Codec", "ExactJson", "codec_for", "codec_of"]
-
-
-def codec_for(kind: object) -> Codec:
-    raise NotImplementedError
-
-
-def codec_of(function: Callable[..., object]) -> Codec:
-    return ExactJson()

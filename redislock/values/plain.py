@@ -1,12 +1,12 @@
 """Values with no declared type."""
 
-import re
+import math
 from typing import Any, Protocol
 
 import msgspec
 
 LARGEST_VALUE = 8 * 2**20
-_MANY_DIGITS = re.compile(rb"\d{19}")
+INTEGERS = range(-(2**63), 2**64)  # redislock 0.1 would read a wider one as a float
 
 
 class Codec(Protocol):
@@ -16,32 +16,66 @@ class Codec(Protocol):
     def loads(self, data: bytes, /) -> Any: ...
 
 
+class Mismatch(TypeError):
+    """A part of a value is not what it should be. The path grows as this passes through each container."""
+
+    path = ""
+
+    def within(self, step: str) -> "Mismatch":
+        self.path = step + self.path
+        return self
+
+    def __str__(self) -> str:
+        return f"value{self.path} {self.args[0]}"
+
+
 class ExactJson:
-    """JSON that refuses what would come back as something else."""
+    """JSON that refuses what would come back as something else.
+
+    The one exception is text marked as safe HTML, which comes back as `str`. Templates return it,
+    and without the mark it is only escaped again.
+    """
 
     loads: Any = staticmethod(msgspec.json.decode)
 
     @staticmethod
     def dumps(value: Any) -> bytes:
-        data = msgspec.json.encode(value, enc_hook=_plain)
-        if len(data) <= LARGEST_VALUE:  # else it is refused for its size
-            read = msgspec.json.decode(data)
-            if read != value:
-                raise TypeError("JSON would change it, as it does a tuple, a datetime, a dataclass or NaN")
-            if _MANY_DIGITS.search(data):
-                _refuse_wide_integers(read)
-        return data
+        try:
+            check_plain(value, "pass type= or declare a return type that says so", html=True)
+            return msgspec.json.encode(value, enc_hook=str.__str__)
+        except RecursionError:
+            raise Mismatch("contains itself, or is nested too deeply") from None
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, str | int):  # of a subclass, such as Django's SafeString
-        return str.__str__(value) if isinstance(value, str) else int(value)
-    raise TypeError(f"JSON has no {type(value).__name__}")
+def check_plain(value: Any, advice: str, html: bool = False) -> None:
+    kind = type(value)
+    if kind is str:
+        check_text(value)
+    elif kind is dict or kind is list:
+        for key, part in value.items() if kind is dict else enumerate(value):
+            if kind is dict and type(key) is not str:
+                raise Mismatch(f"has a key of type {type(key).__name__}, which JSON would change: {advice}")
+            try:
+                check_plain(part, advice, html)
+            except Mismatch as error:
+                raise error.within(f"[{key!r:.60}]") from None
+    elif kind is int:
+        if not INTEGERS.start <= value < INTEGERS.stop:
+            raise Mismatch(f"is an integer of more than 64 bits, which JSON would change: {advice}")
+    elif kind is float:
+        if not math.isfinite(value):
+            raise Mismatch(f"is {value}, which JSON would change: {advice}")
+    elif not (value is None or kind is bool or (html and _is_html(value))):
+        raise Mismatch(f"is of type {kind.__name__}, which JSON would change: {advice}")
 
 
-def _refuse_wide_integers(value: object) -> None:
-    """redislock 0.1 would read them as floats."""
-    if type(value) is int and not -(2**63) <= value < 2**64:
-        raise TypeError("JSON would change an integer of more than 64 bits")
-    for part in value.values() if type(value) is dict else value if type(value) is list else ():
-        _refuse_wide_integers(part)
+def check_text(text: str) -> None:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise Mismatch("has a lone surrogate, which UTF-8 cannot hold") from None
+
+
+def _is_html(value: object) -> bool:
+    return isinstance(value, str) and hasattr(value, "__html__") and not hasattr(type(value), "__members__")
