@@ -6,21 +6,22 @@ import inspect
 import sys
 import typing
 from collections import abc
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, get_args, get_origin
 
 import msgspec
 
 from . import marks
 from .declarations import Scope
-from .plain import Codec, ExactJson, Mismatch
+from .plain import Codec, ExactJson, Mismatch, is_plain
 from .typed import TypedJson
+
+_TYPING = ("typing", "typing_extensions", "types")
 
 
 def codec_of(function: abc.Callable[..., object]) -> Codec:
     """The codec for a function's results. Call it while decorating, when local classes are in sight."""
-    inner = _innermost(function)
-    return AnnotatedJson(function, _local_types(inner))
+    return AnnotatedJson(function, _local_types(_innermost(function)))
 
 
 class AnnotatedJson:
@@ -32,23 +33,22 @@ class AnnotatedJson:
         self._quick_mark: bytes | tuple[()] = ()  # which nothing ends with
 
     def dumps(self, value: Any) -> bytes:
-        typed = self._typed if self._resolved else self._resolve()
-        if typed is None or typed.shape.plain:
+        typed = self._typed or self._resolve()  # again, since a missing class may be defined by now
+        if typed is None:
             try:
                 return ExactJson.dumps(value)
             except Mismatch as error:
-                if typed is not None:
-                    with contextlib.suppress(Mismatch):  # a float may be NaN, and an int wide
-                        return typed.dumps(value)
-                if self._problem:
-                    raise TypeError(f"{error} (the return type was not used: {self._problem})") from None
-                raise
+                raise TypeError(f"{error} (the return type was not used: {self._problem})") from None
+        mark = b"" if typed.shape.plain or value is None else self._plain_mark
+        if is_plain(value):  # whatever the annotation, and as redislock 0.1 writes it
+            return msgspec.json.encode(value) + mark
         try:
             return typed.dumps(value)
-        except Exception:
-            with contextlib.suppress(Mismatch):
-                return ExactJson.dumps(value) + typed.fingerprint + marks.PLAIN
-            raise
+        except Mismatch as error:
+            try:
+                return ExactJson.dumps(value) + mark  # which takes safe HTML too
+            except Mismatch as plain_error:
+                raise (plain_error if typed.shape.plain else error) from None
 
     def loads(self, data: bytes) -> Any:
         if data.endswith(self._quick_mark):
@@ -58,15 +58,11 @@ class AnnotatedJson:
             return typed.loads(data)
         marks.refuse_typed(data)
         value = msgspec.json.decode(data)
-        if (
-            typed is None
-            or typed.shape.plain
-            or value is None
-            or data.endswith(typed.fingerprint + marks.PLAIN)
-        ):
+        if typed is None or typed.shape.plain or value is None or data.endswith(self._plain_mark):
             return value
         # Nothing says whether the function returned this, or something typed that looks like it.
-        if ExactJson.dumps(typed.shape.read(value)) != msgspec.json.encode(value):
+        read = typed.shape.read(value)
+        if not is_plain(read) or read != value:
             raise ValueError("the value was stored with no type")
         return value
 
@@ -74,9 +70,9 @@ class AnnotatedJson:
         """Threads may race here, and reach the same result."""
         try:
             scope = self._scope()
-            typed = self._typed = TypedJson(self._annotation(scope), scope)
-            self._read_quickly = typed.read_quickly
-            self._quick_mark = typed.quick_mark
+            typed = TypedJson(self._annotation(scope), scope)
+            self._read_quickly, self._plain_mark = typed.read_quickly, typed.fingerprint + marks.PLAIN
+            self._quick_mark, self._typed = typed.quick_mark, typed  # last, for other threads to see
         except Exception as error:
             self._problem = str(error)
         self._resolved = True
@@ -94,6 +90,9 @@ class AnnotatedJson:
     def _annotation(self, scope: Scope) -> object:
         annotation = getattr(_innermost(self._function), "__annotations__", {}).get("return", Any)
         kind = scope.evaluate(scope.evaluate(annotation))  # twice, for quotes in a module that postpones them
+        with contextlib.suppress(Exception):  # msgspec and pickle need the names inside it resolved too
+            holder = SimpleNamespace(__annotations__={"return": kind})
+            kind = typing.get_type_hints(holder, scope.module, dict(scope.names))["return"]
         if get_origin(kind) in (abc.Awaitable, abc.Coroutine):
             return get_args(kind)[-1]
         return kind
@@ -101,10 +100,8 @@ class AnnotatedJson:
     def __reduce__(self) -> tuple[object, ...]:
         """By type, since the function's name now belongs to its wrapper."""
         typed = self._typed if self._resolved else self._resolve()
-        return _restore, (self._annotation(self._scope()) if typed else Any, self._scope_to_keep())
-
-    def _scope_to_keep(self) -> str | None:
-        return getattr(_innermost(self._function), "__module__", None)
+        module = getattr(_innermost(self._function), "__module__", None)
+        return _restore, (self._annotation(self._scope()) if typed else Any, module)
 
 
 def _restore(kind: object, module: str | None) -> Codec:
@@ -142,6 +139,3 @@ def _is_type(value: object) -> bool:
     """Asks only the class, since a lazy proxy would wake at `isinstance`."""
     kind = type(value)
     return issubclass(kind, type | ModuleType | typing.NewType) or kind.__module__ in _TYPING
-
-
-_TYPING = ("typing", "typing_extensions", "types")

@@ -53,7 +53,7 @@ class Declaration:
     """A type's shape, and a description that changes whenever the meaning of its JSON does."""
 
     def __init__(self, kind: object, scope: Scope) -> None:
-        self.runs_hooks = False  # whether msgspec, left to itself, would run the user's code
+        self.suits_msgspec = True  # unless it might go wrong in a way that one trial does not show
         self._local = dict(scope.names)
         self._known: dict[object, Shape] = {}
         self._definitions: set[str] = set()
@@ -63,7 +63,7 @@ class Declaration:
     def _shape(self, kind: Any, scope: Scope) -> Shape:
         origin, args = get_origin(kind) or kind, get_args(kind)
         if isinstance(kind, str | typing.ForwardRef):
-            text = getattr(kind, "__forward_arg__", kind)
+            text = kind if isinstance(kind, str) else kind.__forward_arg__
             key = (text, id(scope.module), id(scope.owner))
             return self._recursive(key, text, lambda: self._shape(scope.evaluate(kind), scope))
         if type(origin).__name__ == "TypeAliasType":
@@ -112,13 +112,15 @@ class Declaration:
         label = _label(kind, given)
         if known := SCALARS.get(kind) or self._known.get((kind, label)):
             return known
+        if "<locals>" in kind.__qualname__:  # so that the classes inside it can refer back to it
+            self._local.setdefault(kind.__name__, kind)
         if issubclass(kind, enum.Enum):
             choice = Flags(kind) if issubclass(kind, enum.Flag) else Choice(label, list(kind))
             self._definitions.add(f"{label}({choice.definition})")
             return choice
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             row = self._known[kind, label] = Row(kind, [])
-            row.items = list(self._fields(kind, row, given, kind._fields).values())  # type: ignore[attr-defined]
+            row.items = list(self._fields(kind, row, given, kind._fields).values())
             return row
         shape: Fields
         if issubclass(kind, getattr(sys.modules.get("pydantic.main"), "BaseModel", ())):
@@ -126,7 +128,7 @@ class Declaration:
         if issubclass(kind, msgspec.Struct):
             shape, names = Struct(kind, label), list(kind.__struct_fields__)
             # msgspec would look for these under other keys, and be content with the defaults.
-            self.runs_hooks |= kind.__struct_fields__ != kind.__struct_encode_fields__
+            self.suits_msgspec &= kind.__struct_fields__ == kind.__struct_encode_fields__
         elif dataclasses.is_dataclass(kind):
             shape, names = Instance(kind, label), [field.name for field in dataclasses.fields(kind)]
         elif hasattr(kind, "__attrs_attrs__"):
@@ -135,7 +137,8 @@ class Declaration:
             shape, names = Keys(kind, label), list(kind.__annotations__)
         else:
             return next((Derived(kind, base) for base in (str, int, float) if issubclass(kind, base)), None)
-        self.runs_hooks |= hasattr(kind, "__post_init__") or hasattr(kind, "__attrs_post_init__")
+        hooked = hasattr(kind, "__post_init__") or hasattr(kind, "__attrs_post_init__")
+        self.suits_msgspec &= not (hooked or (isinstance(shape, Instance) and shape.caches_hash))
         self._known[kind, label] = shape
         shape.fields = self._fields(kind, shape, given, names)
         if isinstance(shape, Keys):
@@ -164,7 +167,8 @@ class Declaration:
                 return stands_for
             if not given and ".v1" not in kind.__module__:
                 return Adapted(kind)
-        raise TypeError(f"{kind.__name__} is not a type that can be stored")
+        hint = " without its arguments, as in defaultdict[str, list[int]]" * (kind is collections.defaultdict)
+        raise TypeError(f"{kind.__name__} is not a type that can be stored{hint}")
 
     def _model(self, kind: Any, label: str) -> Shape:
         if not kind.__pydantic_complete__:
@@ -172,7 +176,13 @@ class Declaration:
         model = self._known[kind, label] = Model(kind, label)
         declared = {name: field.annotation for name, field in kind.model_fields.items()}
         model.fields = self._fields(kind, model, [], declared, declared)
-        model.private = self._fields(kind, model, [], kind.__private_attributes__)
+        if kind.model_config.get("use_enum_values"):  # so a field may hold a member's value in its place
+            model.fields = {name: Either([field, Anything()]) for name, field in model.fields.items()}
+        for name in kind.__private_attributes__:
+            try:
+                model.private |= self._fields(kind, model, [], [name])
+            except TypeError:  # such as a connection, which can still be stored while it is None
+                model.private[name] = Anything()
         return model
 
     def _fields(

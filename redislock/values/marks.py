@@ -7,7 +7,7 @@ import hashlib
 
 QUICK = b"\r\t"  # typed, and msgspec alone reads it exactly
 TYPED = b"\t\t"
-PLAIN = b" \t"  # plain JSON, despite its annotation
+PLAIN = b" \t"  # plain JSON, from a function whose annotation allows or promises more
 
 
 def fingerprint(description: str) -> bytes:

@@ -69,6 +69,14 @@ def check_plain(value: Any, advice: str, html: bool = False) -> None:
         raise Mismatch(f"is of type {kind.__name__}, which JSON would change: {advice}")
 
 
+def is_plain(value: object) -> bool:
+    try:
+        check_plain(value, "")
+    except (Mismatch, RecursionError):
+        return False
+    return True
+
+
 def check_text(text: str) -> None:
     if not text.isascii():
         try:

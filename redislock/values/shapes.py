@@ -138,7 +138,7 @@ class Table(Shape):
 
     forms = frozenset({dict})
 
-    def __init__(self, kind: type, key: Shape, item: Shape, factory: object = None) -> None:
+    def __init__(self, kind: type, key: Shape, item: Shape, factory: Any = None) -> None:
         self.kind, self.key, self.item, self.factory = kind, key, item, factory
         self.label = f"{kind.__name__}[{key.label}, {item.label}]"
         self.key_form = str if str in key.forms else int
@@ -198,7 +198,9 @@ class Either(Shape):
                 if error.path or not isinstance(error, WrongClass):
                     closest = closest or error
             else:
-                return data if member in self.bare and not is_escape(data) else {tag: data}
+                # Plain members may overlap, which is harmless while the JSON is the value itself.
+                bare = member in self.bare and not is_escape(data) and (not member.plain or data == value)
+                return data if bare else {tag: data}
         raise closest or self.mismatch(value)
 
     def read(self, data: Any) -> Any:

@@ -32,7 +32,7 @@ class TypedJson:
         self.quick_mark, self.typed_mark = self.fingerprint + marks.QUICK, self.fingerprint + marks.TYPED
         self.read_quickly: Callable[[bytes], Any] = self._read
         self._has_decoder = False
-        if not declaration.runs_hooks:
+        if declaration.suits_msgspec:
             with contextlib.suppress(Exception):
                 self.read_quickly, self._has_decoder = msgspec.json.Decoder(kind).decode, True
 
