@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: test compat environments demo lint bench chaos matrix server
+.PHONY: test compat environments demo lint bench chaos matrix server prometheus
 
 test: .venv/dev server
 	$(BIN)/pytest -n 4 $(ARGS)
@@ -10,7 +10,7 @@ test: .venv/dev server
 compat: .tools/released/installed .venv/dev server
 	$(BIN)/pytest -n 4 tests/compat $(ARGS)
 
-environments: .venv/environments server
+environments: .venv/environments server prometheus
 	$(BIN)/pytest -n 4 tests/environments $(ARGS)
 	$(BIN)/pytest -n 4 --trio tests/api tests/locks tests/cache tests/quorum \
 		tests/transport/test_servers.py tests/transport/test_cluster.py
@@ -36,6 +36,9 @@ matrix:
 
 server:
 	@sh scripts/install-server.sh
+
+prometheus:
+	@sh scripts/install-prometheus.sh
 
 .tools/released/installed: scripts/install-released.sh
 	PYTHON=$(PYTHON) sh scripts/install-released.sh
