@@ -350,6 +350,7 @@ def test_a_child_counts_only_its_own(world, child, fork):
     process = child(
         f"""
         import ctypes
+        sys.setswitchinterval(60)  # a bare fork hangs if another thread has just asked for the GIL
         from tests.test_telemetry import Recorded
         recorded, client = Recorded(), world.client(url)
         await client.lock("a").acquire()
