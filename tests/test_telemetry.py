@@ -344,21 +344,24 @@ async def test_instrument_twice_then_off_then_on(client, recorded):
     assert recorded.totals() == (0, 0)
 
 
-@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"], ids=["with hooks", "without"])
+@pytest.mark.parametrize("hooks", [True, False])
 @pytest.mark.parametrize("world", ["sync"], indirect=True)
-def test_a_child_counts_only_its_own(world, child, fork):
+def test_a_child_counts_only_its_own(world, child, hooks):
     process = child(
         f"""
-        import ctypes
-        sys.setswitchinterval(60)  # a bare fork hangs if another thread has just asked for the GIL
+        import signal
+        from redislock.runtime import process
+        if not {hooks}:  # as in uWSGI, the child must notice the fork by itself
+            process.notice_fork = lambda: None
         from tests.test_telemetry import Recorded
         recorded, client = Recorded(), world.client(url)
         await client.lock("a").acquire()
         world.spawn(client.lock("a").acquire())
         await world.queued(client, "a", 1)
-        if pid := {fork}():
+        if pid := os.fork():
             os.waitpid(pid, 0)
         else:
+            signal.alarm(10)
             say(recorded.totals())
             await client.lock("b").acquire()
         say(recorded.totals())
