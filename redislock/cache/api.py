@@ -136,7 +136,7 @@ class Cache(BaseCache[ThreadDriver, Client]):
         tags: TagsByKey = (),
         timeout: Duration | None = None,
     ) -> dict[str, T]:
-        """The values by key, in order. `load_many` gets the missing keys; those that it lacks are left out."""
+        """The values by key, in order. `load_many` gets the missing keys. Those it lacks are left out."""
         policy = self._policy(ttl, {"type": type} if timeout is None else {"type": type, "timeout": timeout})
         wanted, (guard, driver) = self._wanted(keys, tags), self._guard()
         values, unknown = self._local_hits(guard, wanted, policy)
@@ -287,7 +287,7 @@ class AsyncCache(BaseCache[AsyncDriver, AsyncClient]):
         tags: TagsByKey = (),
         timeout: Duration | None = None,
     ) -> dict[str, T]:
-        """The values by key, in order. `load_many` gets the missing keys; those that it lacks are left out."""
+        """The values by key, in order. `load_many` gets the missing keys. Those it lacks are left out."""
         policy = self._policy(ttl, {"type": type} if timeout is None else {"type": type, "timeout": timeout})
         wanted, (guard, driver) = self._wanted(keys, tags), self._guard()
         values, unknown = self._local_hits(guard, wanted, policy)

@@ -71,7 +71,7 @@ class BaseCache(ABC, Generic[D, C]):
 
     def _start_afresh(self) -> None:
         self._codec: Codec = self._own_codec or ExactJson()
-        self._plain_policy: Callable[[Ttl[Any], Codec | None], Policy] = functools.lru_cache(256, typed=True)(
+        self._plain_policy: Callable[..., Policy] = functools.lru_cache(256, typed=True)(
             partial(_policy, self._settings, self._codec)
         )
         self._guards: dict[Session, Guard] = {}

@@ -149,7 +149,7 @@ def _load(
         raise TypeError(f"load_many must return a dict by key, not a {type(values).__name__}")
     if absent_is_none and values and not isinstance(stranger := next(iter(values)), str):  # the rows' ids?
         raise TypeError(
-            f"load_many must return a dict by key, such as {shown(next(iter(claims)))}, not by {shown(stranger)}"
+            f"load_many must return a dict by key, as {shown(next(iter(claims)))}, not by {shown(stranger)}"
         )
 
     def pack(key: str) -> Packed:

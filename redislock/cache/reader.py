@@ -116,7 +116,7 @@ class Reader:
 
     def _get(self, keys: list[str]) -> Steps[list[bytes | Failure | None]]:
         places = [self.places[key] for key in keys]
-        if self.transport.topology.slots or len(keys) == 1:
+        if not self.transport.topology.primary or len(keys) == 1:  # a cluster, or not yet known
             return (yield from self.ask(keys[0], [protocol.get_raw(place) for place in places]))
         (reply,) = yield from self.ask(keys[0], [protocol.get_together(places)])
         return reply if isinstance(reply, list) else [reply] * len(keys)

@@ -5,7 +5,7 @@ from functools import partial
 from opentelemetry import metrics, trace
 
 from ..api.base_lease import BaseLease
-from . import gauges
+from . import caches, gauges
 from .events import Instruments, Observation
 
 __all__ = ["instrument", "uninstrument"]
@@ -17,6 +17,7 @@ def instrument(
     """Starts to report, by default to the global providers. It may be called again."""
     meter = metrics.get_meter("redislock", meter_provider=meter_provider)
     gauges.start(meter)
+    caches.start(meter)
     tracer = trace.get_tracer("redislock", tracer_provider=tracer_provider)
     BaseLease._tracer = partial(Observation, Instruments(tracer, meter))
 
@@ -25,3 +26,4 @@ def uninstrument() -> None:
     """Stops the gauges, and reports nothing of new leases. Spans that are open still end."""
     BaseLease._tracer = None
     gauges.stop()
+    caches.stop()

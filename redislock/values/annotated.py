@@ -5,7 +5,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections import abc
+from collections import Counter, abc
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, get_args, get_origin
 
@@ -16,6 +16,7 @@ from .declarations import Scope
 from .plain import Codec, ExactJson, Mismatch, is_plain
 from .typed import TypedJson
 
+DEEPEST = 10  # so that a value which contains itself is soon refused
 _TYPING = ("typing", "typing_extensions", "types")
 
 
@@ -36,7 +37,7 @@ class AnnotatedJson:
         typed = self._typed or self._resolve()  # again, since a missing class may be defined by now
         if typed is None:
             try:
-                return ExactJson.dumps(value)
+                return ExactJson.dumps(_as_base(value))
             except Mismatch as error:
                 raise TypeError(f"{error} (the return type was not used: {self._problem})") from None
         mark = b"" if typed.shape.plain or value is None else self._plain_mark
@@ -46,7 +47,7 @@ class AnnotatedJson:
             return typed.dumps(value)
         except Mismatch as error:
             try:
-                return ExactJson.dumps(value) + mark  # which takes safe HTML too
+                return ExactJson.dumps(_as_base(value)) + mark  # which takes safe HTML too
             except Mismatch as plain_error:
                 raise (plain_error if typed.shape.plain else error) from None
 
@@ -102,6 +103,15 @@ class AnnotatedJson:
         typed = self._typed if self._resolved else self._resolve()
         module = getattr(_innermost(self._function), "__module__", None)
         return _restore, (self._annotation(self._scope()) if typed else Any, module)
+
+
+def _as_base(value: object, depth: int = 0) -> object:
+    """Functions often return a `defaultdict` or a framework's own dict or list, and mean the plain one."""
+    if depth > DEEPEST or isinstance(value, Counter):
+        return value
+    if isinstance(value, dict):
+        return {key: _as_base(part, depth + 1) for key, part in value.items()}
+    return [_as_base(part, depth + 1) for part in value] if isinstance(value, list) else value
 
 
 def _restore(kind: object, module: str | None) -> Codec:
