@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from redislock import Deadlock
+
 from .chaos import checker
+from .chaos.cached import LOCAL
 from .chaos.history import BROKEN, CACHE_READ, CACHE_WRITE, ENDED, LAPSED, Entry, History, Writer
 from .chaos.run import Plan, run
-from .chaos.workload import KEPT
+from .chaos.workload import KEPT, reporting_deadlock
 
 THINK = 0.005  # leaves the processor to the other tests
 
@@ -119,6 +122,23 @@ def test_a_read_is_stale_only_if_it_began_after_the_write():
     write = entry(2, 2, 7, CACHE_WRITE)
     assert judge(cache_uses=[write, entry(4, 4, 6, CACHE_READ, asked=1)]) == (set(), 0)
     assert judge(cache_uses=[write, entry(4, 4, 6, CACHE_READ, asked=3)]) == ({"stale read"}, 0)
+
+
+@pytest.mark.parametrize(
+    ("actor", "when", "violations"),
+    [("one-b", 3, {"stale read"}), ("other-a", 3, set()), ("other-a", 9.1, {"stale read"})],
+)
+def test_a_local_tier_may_lag_only_behind_another_process(actor, when, violations):
+    write = replace(entry(2, 2, 7, CACHE_WRITE), actor="one-a")
+    read = replace(entry(when, when, 6, CACHE_READ, state=LOCAL), actor=actor)
+    assert judge(cache_uses=[write, read]) == (violations, 0)
+
+
+def test_any_deadlock_is_a_violation(capsys):
+    with reporting_deadlock():
+        raise Deadlock("a waits for b")
+    checker.check_complaint(verdict := checker.Verdict(), capsys.readouterr().err)
+    assert set(verdict.violations) == {"false deadlock"}
 
 
 def test_the_checks_of_guarded_writes_can_fail():

@@ -7,11 +7,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from .cached import LOCAL
 from .history import BROKEN, CACHE_READ, CACHE_WRITE, LAPSED
-from .workload import KEPT, STYLES
+from .workload import FALSE_DEADLOCK, KEPT, STYLES
 
 _HOLDERS_KEY = re.compile(r"lock:(?:~rl\{\d+\}sharers:)?([^~]+)")
 STALE_FOR = 3.0  # the longest that a client which is cut off may serve an invalidated value
+PUSH_TAKES = 7.0  # for a local tier to hear of another process's change, or to find its connection dead
 
 
 @dataclass
@@ -140,15 +142,36 @@ def _check_promises(verdict, leases, excuses):
             verdict.fail("lease lost early", parts)
 
 
+def _process(use):
+    return use.actor.partition("-")[0]
+
+
 def _check_freshness(verdict, uses, excuses):
-    writes = _Highest([use for use in uses if use.style == CACHE_WRITE])
+    changes = [use for use in uses if use.style == CACHE_WRITE]
+    writes = _Highest(changes)
+    own = {
+        process: _Highest([use for use in changes if _process(use) == process])
+        for process in set(map(_process, uses))
+    }
     for use in uses:
-        if use.style == CACHE_READ and (write := writes.before(use.asked)) and use.fence < write.fence:
+        if use.state.endswith(LOCAL):
+            known = filter(
+                None, (own[_process(use)].before(use.asked), writes.before(use.asked - PUSH_TAKES))
+            )
+            write = max(known, key=attrgetter("fence"), default=None)
+        else:
+            write = writes.before(use.asked)
+        if use.style == CACHE_READ and write and use.fence < write.fence:
             older = writes.before(use.asked - STALE_FOR)
             if excuses.was_partitioned(use) and not (older and use.fence < older.fence):
                 verdict.foreseen[f"reads stale by under {STALE_FOR:g} s in a partition"] += 1
             else:
                 verdict.fail("stale read", [write, use])
+
+
+def check_complaint(verdict, complaint):
+    """What a worker wrote to stderr."""
+    verdict.fail("false deadlock" if FALSE_DEADLOCK in complaint else "error in a worker", complaint)
 
 
 def check_counters(verdict, counters):

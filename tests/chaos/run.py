@@ -129,7 +129,7 @@ class Run:
         except Exception:  # the history so far is still worth judging, and so are the other scenarios
             self.verdict.fail("error in the schedule", traceback.format_exc())
         for complaint in self.fleet.complaints():
-            self.verdict.fail("error in a worker", complaint)
+            checker.check_complaint(self.verdict, complaint)
         self.fleet.close()
         self._judge()
         return self.outcome
@@ -180,7 +180,8 @@ class Run:
         """Keys other than the workload's own data."""
         keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
         keys = [key for key in keys if not key.endswith(("}server", "}run"))]  # records of a restart
-        return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
+        keys = [key for key in keys if not any(part in key for part in ("}value:", "}stamps:", "}tag:"))]
+        return [key for key in keys if not key.startswith(call_log(""))]
 
     def _judge(self):
         history, figures, counters = self.history, self.outcome.figures, self.database.counters()

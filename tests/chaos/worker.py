@@ -53,6 +53,7 @@ class Process:
         self.cache = (
             make_cache(self.world, self.client) if CACHED.label in orders["actors"].values() else None
         )
+        self.local_cache = self.cache and make_cache(self.world, self.client, local_size=100)
         self.inbox = collections.deque()
         self.acting = self.keeping = False
 
@@ -80,7 +81,7 @@ class Process:
         for label, pace in paces.items():
             tools = database, self._writer(label), self._chance(label)
             if pace == CACHED.label:
-                actors.append(CacheActor(world, self.cache, *tools))
+                actors.append(CacheActor(world, self.cache, self.local_cache, *tools))
             else:
                 actors.append(
                     Actor(world, self.client, *tools, PACES[pace], self.orders["styles"], self.fenced)

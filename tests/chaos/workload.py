@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import sys
 import time
 from typing import NamedTuple
 
+import redislock
 from redislock import LockLost, LockTimeout, LockUnavailable
 
 from .history import BROKEN, ENDED, HOLDING, LAPSED
@@ -14,6 +16,7 @@ PERMITS = 2
 LOOK_EVERY = 0.02
 KEPT = "kept-"  # begins the name of a lease that is held through a fault, and must not be lost in it
 RISKED = "risked-"  # the same, for a fault that may take it away
+FALSE_DEADLOCK = "a Deadlock, though locks are taken in one order"
 # For each style: how often it is chosen, the names that it uses, and how many may hold one at once.
 STYLES = {
     "exclusive": (6, "mutex", 1),
@@ -47,7 +50,8 @@ SLOW = Pace("slow", actors=2, mutexes=2, ttl=TTL, longest_work=0.02)
 LASTING = Pace("lasting", actors=1, mutexes=2, ttl=6, longest_work=0.1)  # its leases outlive a failover
 CACHED = Pace("cached", actors=2, mutexes=0, ttl=TTL, longest_work=0)  # its actors are in cached.py
 STANDBY = Pace("standby", actors=1, mutexes=2, ttl=3, longest_work=0.1, takeover=1.5)
-PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED, STANDBY)}
+NESTED = Pace("nested", actors=1, mutexes=2, ttl=TTL, longest_work=0.02)  # holds a lock while it waits
+PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED, STANDBY, NESTED)}
 
 
 def names_of(pace, styles):
@@ -64,6 +68,14 @@ def lock_for(client, style, names, **options):
     if style == "semaphore":
         return client.semaphore(names[0], PERMITS, **options)
     return client.lock(names[0], shared=style == "reader", **options)
+
+
+@contextlib.contextmanager
+def reporting_deadlock():
+    try:
+        yield
+    except getattr(redislock, "Deadlock", ()) as error:  # the release has none
+        print(f"{str(error)[:1500]}\n{FALSE_DEADLOCK}", file=sys.stderr)
 
 
 class Witness:
@@ -116,12 +128,27 @@ class Actor:
         self.names = {style: pace.names(STYLES[style][1]) for style in styles}
 
     async def step(self):
-        style = self.random.choice(self.styles)
-        names = self.random.sample(self.names[style], 2 if style == "lock_all" else 1)
+        with reporting_deadlock():
+            if self.pace is NESTED and self.random.random() < 0.7:
+                return await self._hold(self._nest(), timeout=None)
+            style = self.random.choice(self.styles)
+            names = self.random.sample(self.names[style], 2 if style == "lock_all" else 1)
+            return await self._hold([(style, names)], timeout=self.random.choice([0, 0.01, *[10] * 8]))
+
+    def _nest(self):
+        """Two or three locks, always in this order."""
+        order = [("exclusive", [name]) for name in self.names["exclusive"]]
+        order += [
+            (style, self.names[style]) for style in ("semaphore", self.random.choice(["reader", "writer"]))
+        ]
+        return sorted(self.random.sample(order, self.random.randint(2, 3)), key=order.index)
+
+    async def _hold(self, locks, timeout):
+        """Takes each inside the one before, and works under the last."""
+        (style, names), *inner = locks
         asked, witness = time.monotonic(), None
         if self.pace is not BUSY:  # faults pick their victims among the others
             self.writer.write(names[0], style, asked)
-        timeout = self.random.choice([0, 0.01, *[10] * 8])
         more = {"takeover": self.pace.takeover} if self.pace.takeover else {}
         try:
             async with lock_for(
@@ -131,7 +158,10 @@ class Actor:
                 witness = Witness(self.writer, lease, fences, style, asked, **more)
                 try:
                     witness.look()
-                    await self._body(style, names[0], lease, witness)
+                    if inner:
+                        await self._hold(inner, timeout)
+                    else:
+                        await self._body(style, names[0], lease, witness)
                 finally:
                     witness.before_release()
         except LockLost:
@@ -148,17 +178,19 @@ class Actor:
             async with self.client.lock(name, reentrant=True) as inner:
                 assert inner.token == lease.token, "re-entry took another lease"
         value = self.database.read(name, fence) if style == "fenced" else None
-        await self._work(lease, witness)
+        await self._work(style, lease, witness)
         # Neither write asks whether the lease still holds: stopping a stale one is the guard's job.
         if value is not None:
             self.database.write(name, fence, value + 1)
         if style == "call":
             await lease.call("RPUSH", call_log(name), fence)
 
-    async def _work(self, lease, witness):
+    async def _work(self, style, lease, witness):
         duration = self.random.uniform(0, self.pace.longest_work)
         if self.pace is SLOW and self.random.random() < 0.01:
             duration = self.random.uniform(0.4, 1.3) * self.pace.ttl  # needs renewal
+        if self.pace is NESTED and style == "writer" and self.random.random() < 0.03:
+            duration = self.random.uniform(1.2, 1.8)  # the others look for a deadlock after a second
         end = time.monotonic() + duration
         while (left := end - time.monotonic()) > 0 and witness.look():
             await self.world.sleep(min(left, LOOK_EVERY))

@@ -1,6 +1,7 @@
 """The test's side of `worker.py`."""
 
 import itertools
+import os
 import pickle
 import subprocess
 import threading
@@ -8,7 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from ..support.deployments import wait_for
-from .versions import PYTHONS
+from .versions import PYTHONS, ROOT
 
 WITHIN = 15  # seconds; far below the workers' ttl and the life of an entry in the local tier
 
@@ -26,9 +27,13 @@ class Peer:
     """`peer.acquire(...)` calls that method of `User`. `peer.start("acquire", ...)` does not wait for it."""
 
     def __init__(self, version, interface):
-        # -I: neither the current directory nor PYTHONPATH may give one version the other's code.
-        command = [PYTHONS[version], "-I", Path(__file__).with_name("worker.py"), interface]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # -I: neither the current directory nor PYTHONPATH may give the old version the new one's code.
+        # The new one is this tree's, even if its environment was installed from another.
+        isolation = "-I" if version == "old" else "-P"
+        command = [PYTHONS[version], isolation, Path(__file__).with_name("worker.py"), interface]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)}
+        )
         self.version, self.pid = version, self._process.pid
         self._numbers, self._replies = itertools.count(), {}
         self._reader = threading.Thread(target=self._read, daemon=True)
