@@ -7,6 +7,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import cashews
 import redis
@@ -24,16 +27,75 @@ PRODUCT = {"id": 10001, "name": "Kettle", "price": 29.5, "tags": ["kitchen", "st
 CATALOGUE = [json.loads(json.dumps({**PRODUCT, "id": n, "name": f"Kettle {n}"})) for n in range(1000)]
 
 
+@dataclass
+class Product:
+    id: int
+    name: str
+    price: Decimal
+    tags: list[str]
+    updated: datetime
+
+
+PAGE = {
+    f"product:{n}": Product(n, f"Kettle {n}", Decimal("29.50"), ["kitchen", "steel"], datetime.now(UTC))
+    for n in range(50)
+}
+
+
 def ours(url, **settings):
     cache = Cache(redislock.Client(url), **settings)
     return lambda key, load: cache.get_or_load(key, load, ttl=600)
 
 
-def dogpile(url):
+def region(url):
     arguments = {"url": url, "distributed_lock": True, "thread_local_lock": False, "lock_timeout": 30}
-    return (
-        make_region().configure("dogpile.cache.redis", expiration_time=600, arguments=arguments).get_or_create
+    return make_region().configure("dogpile.cache.redis", expiration_time=600, arguments=arguments)
+
+
+def dogpile(url):
+    return region(url).get_or_create
+
+
+def checked(read, expected):
+    """The rate of `read`, once a miss and a hit have both given what was expected."""
+    if not read() == read() == expected:
+        raise SystemExit(f"a cache gave {read()!r}")
+    return lambda: rate(read)
+
+
+def typed_rows(url, peer):
+    """dogpile.cache pickles its values. It has no tags, so ours with a tag stand beside its plain reads."""
+    cache, theirs, keys, product = Cache(redislock.Client(url)), region(url), list(PAGE), PAGE["product:1"]
+
+    def one(key, **options):
+        return checked(
+            lambda: cache.get_or_load(key, lambda: product, ttl=600, type=Product, **options), product
+        )
+
+    def many(prefix, **options):
+        page = {prefix + key: value for key, value in PAGE.items()}
+        return checked(lambda: cache.get_many(page, lambda _: page, ttl=600, type=Product, **options), page)
+
+    their_one = checked(lambda: theirs.get_or_create("typed", lambda: product), product)
+    their_many = checked(
+        lambda: theirs.get_or_create_multi(keys, lambda *missing: [PAGE[key] for key in missing]),
+        [*PAGE.values()],
     )
+    tags = ["shop:3"]
+    return [
+        Row("Typed hits, 1 thread", "hits/s", {"redislock": one("typed"), peer: their_one}, {peer: 1.3}),
+        Row(
+            "Typed hits with a tag, 1 thread",
+            "hits/s",
+            {"redislock": one("tagged", tags=tags), peer: their_one},
+        ),
+        Row("get_many, 50 dataclasses", "pages/s", {"redislock": many(""), peer: their_many}, {peer: 3}),
+        Row(
+            "get_many, 50 dataclasses with a tag",
+            "pages/s",
+            {"redislock": many("tagged:", tags=tags), peer: their_many},
+        ),
+    ]
 
 
 def hits(get, key, value):
@@ -120,6 +182,7 @@ def rows():
                     },
                     {peer: 1.3},
                 ),
+                *typed_rows(url, peer),
                 Row(
                     "Cache hits on 85 KB, 1 thread",
                     "hits/s",

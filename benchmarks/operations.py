@@ -1,6 +1,7 @@
 """Every public operation through each interface, in µs. No peers: this shows where our own gaps are."""
 
 import asyncio
+import itertools
 import statistics
 import subprocess
 import sys
@@ -11,10 +12,72 @@ import redislock
 from redislock.cache import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
 from redislock.testing import Server
 from tests.support.deployments import Cluster, Replicated
-from tests.support.world import Awaited, drive
+from tests.support.world import Awaited, drive, real
 
+from .cache import PAGE, Product
 from .delay import delayed
 from .harness import Limits, rate
+
+
+async def history(client):
+    while len(await client.history("noted")) < 100:
+        await client.lock("noted").acquire()
+        await client.force_release("noted")
+    return lambda: client.history("noted")
+
+
+async def coordination(client):
+    await client.lock("{held}:leader").acquire()
+    election, limit = real(client).election("{held}:leader"), client.rate_limit("vendor", 1_000_000, per=1)
+    crowd, opened, ids = client.latch("crowd", 100_000), client.latch("opened", 1), itertools.count()
+    await opened.arrive("web-1")
+
+    async def leader():
+        return election.leader() if isinstance(client, Awaited) else await election.leader()
+
+    return {
+        "election leader": leader,
+        "latch arrive": lambda: crowd.arrive(f"{id(client)}-{next(ids)}"),
+        "latch wait, open": opened.wait,
+        "rate limit acquire": limit.acquire,
+        "rate limit try_acquire": limit.try_acquire,
+    }
+
+
+def caching(cache, names):
+    product = PAGE["product:1"]
+
+    def load_many(keys):
+        return dict.fromkeys(keys, product)
+
+    def hit(key, **options):
+        return lambda: cache.get_or_load(key, lambda: product, ttl=600, type=Product, **options)
+
+    def hits(count):
+        return lambda: cache.get_many(names[:count], load_many, ttl=600, type=Product)
+
+    def misses(count):
+        def keys():
+            batch = time.monotonic_ns()
+            return [f"new:{batch}:{number}" for number in range(count)]
+
+        return lambda: cache.get_many(keys(), load_many, ttl=600, type=Product)
+
+    async def miss():
+        await cache.invalidate("missed")
+        await cache.get_or_load("missed", lambda: 1, ttl=60)
+
+    return {
+        "cache hit": lambda: cache.get_or_load("hit", lambda: 1, ttl=600),
+        "cache hit, typed": hit("typed"),
+        "cache hit, typed, with a tag": hit("tagged", tags=["shop:3"]),
+        "cache invalidate, miss": miss,
+        "cache invalidate, 10": lambda: cache.invalidate(*names[-10:]),
+        "cache invalidate_tag": lambda: cache.invalidate_tag("shop:4"),
+        "cache write": lambda: cache.write("written", lambda: 1),
+        **{f"cache get_many, {count} hits": hits(count) for count in (50, 500)},
+        **{f"cache get_many, {count} misses": misses(count) for count in (50, 500)},
+    }
 
 
 async def catalogue(client, cache, bloom):
@@ -39,10 +102,6 @@ async def catalogue(client, cache, bloom):
     async def listing():
         return [info async for info in client.list("{held}")]
 
-    async def miss():
-        await cache.invalidate("missed")
-        await cache.get_or_load("missed", lambda: 1, ttl=60)
-
     async def reenter():
         async with client.lock("a"), client.lock("a", reentrant=True):
             pass
@@ -51,6 +110,7 @@ async def catalogue(client, cache, bloom):
         "with lock": cycle(lambda: client.lock("a")),
         "with lock, options given": cycle(lambda: client.lock("a", ttl=10, timeout=5, label="job")),
         "with lock, and one re-entry": reenter,
+        "with lock, takeover": cycle(lambda: client.lock("standby", takeover=1)),
         "with semaphore": cycle(lambda: client.semaphore("a", 3)),
         "with lock_all, 10": cycle(lambda: client.lock_all(names[:10])),
         "with lock_all, 100": cycle(lambda: client.lock_all(names[:100])),
@@ -61,9 +121,9 @@ async def catalogue(client, cache, bloom):
         "inspect": lambda: client.inspect("{held}"),
         "list, one match": listing,
         "acquire, force_release": force,
-        "cache hit": lambda: cache.get_or_load("hit", lambda: 1, ttl=600),
-        "cache invalidate, miss": miss,
-        "cache write": lambda: cache.write("written", lambda: 1),
+        "history, 100 events": await history(client),
+        **await coordination(client),
+        **caching(cache, names),
         "filter might_contain": lambda: bloom.might_contain("product:1"),
         "filter add_many, 1,000": lambda: bloom.add_many(names),
     }
@@ -84,6 +144,7 @@ def measure(url, asynchronous):
             title: await microseconds(op) for title, op in (await catalogue(client, cache, bloom)).items()
         }
         await client.force_release("{held}")
+        await client.force_release("{held}:leader")
         await client.aclose()
         return times
 

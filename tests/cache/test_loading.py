@@ -242,5 +242,14 @@ def test_importing_redislock_does_not_load_the_cache():
 
 def test_the_product_page_example():
     lines = subprocess.check_output([sys.executable, "examples/product_page.py"], text=True).splitlines()
-    assert [int(line.rpartition(" ")[2]) for line in lines] == [50, 1, 0, 1, 1]
-    assert "'price': 25}; " in lines[3] and " or " not in lines[3]
+    assert [line.partition(" saw ")[2] for line in lines] == [
+        "Kettle at 30.00; queries: 50",
+        "Kettle at 30.00; queries: 1",
+        "Kettle at 30.00; queries: 0",
+        "None; queries: 1",
+        "Kettle at 25.00; queries: 1",
+        "Kettle at 25.00, Pan at 40.00, Whisk at 5.00; queries: 1",
+        "Kettle at 25.00, Pan at 40.00, Whisk at 5.00; queries: 0",
+        "Kettle at 12.50, Pan at 20.00, Whisk at 2.50; queries: 1",
+        "Pan at 20.00; queries: 0",
+    ]

@@ -43,6 +43,16 @@ def pair(request, fleet):
     return [fleet[name] for name in request.param]
 
 
+@pytest.fixture(params=OLD)
+def old(request, fleet):
+    return fleet[request.param]
+
+
+@pytest.fixture(params=NEW)
+def new(request, fleet):
+    return fleet[request.param]
+
+
 @pytest.fixture
 def one(pair):
     return pair[0]

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import redislock
 from redislock.cache import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
@@ -18,6 +19,12 @@ from redislock.cache import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
 ASYNC = sys.argv[1] == "async"
 # No renewal, heartbeat or expiry falls within a test, so only a push can wake a waiter.
 TTL = 300
+
+
+@dataclasses.dataclass
+class Product:
+    name: str
+    price: Decimal
 
 
 async def call(method, *args, **options):
@@ -82,6 +89,11 @@ class User:
             await call(take_turn_async if ASYNC else take_turn)
         return turns
 
+    async def acquire_here(self, name, **options):
+        """Calls from this file, where `call` would give a sync lock a thread pool's frames."""
+        lock = self._lock(name, **options)
+        return self._keep(await lock.acquire() if ASYNC else await call(lambda: lock.acquire()))
+
     async def release(self, fence):
         await call(self.leases[fence].release)
 
@@ -139,6 +151,29 @@ class User:
 
     async def invalidate(self, key):
         await call(self.cache.invalidate, key)
+
+    # What only the new version has
+
+    async def get_product(self, key, name, price, **options):
+        return repr(await self.get(key, Product(name, Decimal(price)), type=Product, **options))
+
+    async def get_annotated(self, key, value):
+        def numbers() -> dict[str, list[int]]:
+            return value
+
+        async def numbers_async() -> dict[str, list[int]]:
+            return value
+
+        return await call(self.cache.cached(key, ttl=TTL)(numbers_async if ASYNC else numbers))
+
+    async def get_many(self, keys, value, *, pause=False):
+        def load_many(missing):
+            return self._query(missing, dict.fromkeys(missing, value), pause)()
+
+        return await call(self.cache.get_many, keys, load_many, ttl=TTL)
+
+    async def invalidate_tag(self, tag):
+        await call(self.cache.invalidate_tag, tag)
 
     # Bloom filters
 
