@@ -58,10 +58,11 @@ def caching(cache, names):
 
     def misses(count):
         def keys():
+            """In the same slots each time, and short-lived, or they would slow the row that lists locks."""
             batch = time.monotonic_ns()
-            return [f"new:{batch}:{number}" for number in range(count)]
+            return [f"new:{{{number}}}:{batch}" for number in range(count)]
 
-        return lambda: cache.get_many(keys(), load_many, ttl=600, type=Product)
+        return lambda: cache.get_many(keys(), load_many, ttl=0.2, type=Product)
 
     async def miss():
         await cache.invalidate("missed")
@@ -121,7 +122,7 @@ async def catalogue(client, cache, bloom):
         "inspect": lambda: client.inspect("{held}"),
         "list, one match": listing,
         "acquire, force_release": force,
-        "history, 100 events": await history(client),
+        "history, about 100 matches": await history(client),
         **await coordination(client),
         **caching(cache, names),
         "filter might_contain": lambda: bloom.might_contain("product:1"),
