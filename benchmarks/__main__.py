@@ -21,6 +21,7 @@ GROUPS = {
     "sentinel": topologies.sentinel,
     "quorum": topologies.quorum,
     "distant": topologies.distant,
+    "unconfirmed": topologies.unconfirmed,
     "family": family.rows,
     "takeover": coordination_rows.takeover,
     "cache": cache.rows,

@@ -25,8 +25,8 @@ from .harness import Row
 TTL = 30  # our default; the peers have none
 
 
-def ours(url):
-    return redislock.Client(url).lock
+def ours(url, **settings):
+    return redislock.Client(url, **settings).lock
 
 
 def redis_py(url):

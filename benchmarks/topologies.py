@@ -92,3 +92,26 @@ def distant():
                 for n in (1, 64, 640)
             ),
         ]
+
+
+@contextmanager
+def unconfirmed():
+    def rows(where, url, target):
+        title = f"confirm_release=False, {where}"
+        mine, async_mine = (
+            kind(url, confirm_release=False).lock for kind in (redislock.Client, redislock.AsyncClient)
+        )
+        threads = {"redislock": workloads.one_thread(mine), PEER: workloads.one_thread(lone.redis_py(url))}
+        tasks = {
+            "redislock": workloads.tasks(runner, async_mine, 1),
+            ASYNC_PEER: workloads.tasks(runner, lone.async_redis_py(url), 1),
+        }
+        yield Row(f"{title}, 1 thread", "cycles/s", threads, {PEER: target})
+        yield Row(f"{title}, 1 task", "cycles/s", tasks, {ASYNC_PEER: target})
+
+    with Server() as server, delayed(server.port) as far, Replicated() as pair, asyncio.Runner() as runner:
+        yield [
+            *rows("loopback", server.url, 2),
+            *rows("1 ms away", far, 1.9),
+            *rows("one replica", pair.url, 1.2),
+        ]

@@ -61,6 +61,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         replicas: int | Literal["auto"] | EllipsisType = ...,
         restart_grace: Duration | EllipsisType = ...,
         allow_eviction: bool | EllipsisType = ...,
+        confirm_release: bool | EllipsisType = ...,
         **unknown: Never,
     ) -> None:
         """`redis` is a URL or a redis-py client. Nothing is sent until the first lock is taken.
@@ -73,10 +74,12 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `replicas="auto"`: how many replicas must confirm a grant.
         - `restart_grace=2`: for how long after a server's restart only earlier holders get locks.
         - `allow_eviction=False`: grant locks even while the server is evicting keys.
+        - `confirm_release=True`: wait for Redis to answer a release. False saves that round trip.
         """
         if unknown:
             raise mistakes.unknown(unknown, mistakes.SETTINGS, f"{type(self).__name__}()")
-        given = zip(mistakes.SETTINGS, (prefix, ttl, replicas, restart_grace, allow_eviction), strict=True)
+        settings = prefix, ttl, replicas, restart_grace, allow_eviction, confirm_release
+        given = zip(mistakes.SETTINGS, settings, strict=True)
         self._settings: dict[str, Any] = {name: value for name, value in given if value is not ...}
         self._urls: object = redis if isinstance(redis, str) else None
         self._follows, self._closed = redis is ..., False
@@ -101,14 +104,15 @@ class BaseClient(ABC, Generic[D, LockType]):
         replicas: int | Literal["auto"] = "auto",
         restart_grace: Duration = DEFAULT_GRACE,
         allow_eviction: bool = False,
+        confirm_release: bool = True,
     ) -> None:
         wanted = None if replicas == "auto" else count('replicas, unless "auto",', replicas, 0, 100)
-        if not isinstance(allow_eviction, bool):
-            raise TypeError("allow_eviction must be True or False")
+        if not type(allow_eviction) is type(confirm_release) is bool:
+            raise TypeError("allow_eviction and confirm_release must be True or False")
         self._keyspace, self._ttl = Keyspace(chosen_prefix(prefix)), seconds("ttl", ttl, SHORTEST_TTL)
         caution = Caution(wanted, seconds("restart_grace", restart_grace), allow_eviction, self._ttl, SERVER)
         config = self._configure(redis, self._keyspace, caution)
-        config.counts = counts
+        config.counts, config.confirm_release = counts, confirm_release
         self._config, self._defaults = config, self._options(None, {})
         self._drop_config: Callable[[], object] = (
             drop := weakref.finalize(self, setattr, config, "dropped", True)
@@ -196,6 +200,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
+        - `confirm_release=None`: False saves the wait for Redis to answer a release. None is as the client.
         - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         if options or if_busy != "wait":
@@ -225,6 +230,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
+        - `confirm_release=None`: False saves the wait for Redis to answer a release. None is as the client.
         - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         if "shared" in options:
@@ -257,6 +263,7 @@ class BaseClient(ABC, Generic[D, LockType]):
         - `label=None`: text that `inspect` and other callers' errors show.
         - `on_lost=None`: a function that is called with the lease if it is lost.
         - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
+        - `confirm_release=None`: False saves the wait for Redis to answer a release. None is as the client.
         - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
         """
         return self._make(self._keys(names), None, if_busy, options)

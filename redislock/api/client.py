@@ -32,7 +32,8 @@ Arguments = TypeVarTuple("Arguments")
 class Client(BaseClient[ThreadDriver, Lock]):
     """Locks on one Redis deployment, for threads. One client serves a whole process, and its forks.
 
-    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`,
+    `confirm_release=True`.
     $REDISLOCK_PREFIX replaces the default prefix.
     """
 
@@ -111,7 +112,8 @@ class Client(BaseClient[ThreadDriver, Lock]):
 class AsyncClient(BaseClient[AsyncDriver, AsyncLock]):
     """Locks on one Redis deployment, for asyncio and trio. One client serves any number of event loops.
 
-    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`.
+    Settings: `prefix="lock:"`, `ttl=30`, `replicas="auto"`, `restart_grace=2`, `allow_eviction=False`,
+    `confirm_release=True`.
     $REDISLOCK_PREFIX replaces the default prefix.
     """
 

@@ -1,4 +1,4 @@
-"""A loss or a deadlock often ends its process, so an exit gives the history a moment to be written."""
+"""An exit leaves a moment for unconfirmed releases, and for the history: a loss often ends its process."""
 
 import atexit
 import time
@@ -18,5 +18,5 @@ def _linger() -> None:
                 session.history.hurry()
             finally:
                 session.runtime.mutex.release()
-    while any(session.history.is_writing for session in open_ones) and now() < deadline:
+    while any(each.history.is_writing or each.cleanup.unconfirmed for each in open_ones) and now() < deadline:
         time.sleep(0.002)

@@ -32,6 +32,7 @@ def configure(
     replicas: int | Literal["auto"] = "auto",
     restart_grace: Duration = DEFAULT_GRACE,
     allow_eviction: bool = False,
+    confirm_release: bool = True,
     **unknown: Never,
 ) -> None:
     """Says which Redis `lock()` and `Client()` use: a URL, or a sync redis-py client, an async one, or both.
@@ -43,6 +44,7 @@ def configure(
     - `replicas="auto"`: how many replicas must confirm a grant.
     - `restart_grace=2`: for how long after a server's restart only earlier holders get locks.
     - `allow_eviction=False`: grant locks even while the server is evicting keys.
+    - `confirm_release=True`: wait for Redis to answer a release. False saves that round trip.
     """
     if unknown:
         raise mistakes.unknown(unknown, mistakes.SETTINGS, "configure()")
@@ -53,10 +55,8 @@ def configure(
                 raise TypeError("configure() takes a URL, or one sync and one async redis-py client")
             target_of(source, asynchronous)  # a mistake shows even in a test that will not use this server
             sources[asynchronous] = source
-    prefix = chosen_prefix(prefix)
-    settings = dict(
-        zip(mistakes.SETTINGS, (prefix, ttl, replicas, restart_grace, allow_eviction), strict=True)
-    )
+    given = chosen_prefix(prefix), ttl, replicas, restart_grace, allow_eviction, confirm_release
+    settings = dict(zip(mistakes.SETTINGS, given, strict=True))
     use(default.redirected(default.Choice(sources, settings)))
 
 
@@ -216,6 +216,7 @@ def lock(name: str, *, if_busy: str = "wait", **options: Unpack[LockOptions]) ->
     - `label=None`: text that `inspect` and other callers' errors show.
     - `on_lost=None`: a function that is called with the lease if it is lost.
     - `cancel_on_lost=True`: a loss cancels the body of an `async with`.
+    - `confirm_release=None`: False saves the wait for Redis to answer a release. None is as the client.
     - `if_busy="wait"`: on a decorator, "skip" returns None if busy, at once or after `timeout`.
     """
     encode_name(name)

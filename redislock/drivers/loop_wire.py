@@ -79,6 +79,8 @@ class TransportWire(asyncio.BufferedProtocol):
         elif self._unsent == 1:
             self._loop.call_soon(self._serve, self._write)
 
+    post = flush
+
     def _write(self) -> None:
         self._unsent, transport = 0, self._transport
         try:

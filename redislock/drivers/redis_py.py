@@ -26,6 +26,8 @@ _ECHO = ", with args beginning"  # what follows repeats a command's words, and t
 _OURS = (*_LIBRARIES, "hiredis", "asyncio")  # whose errors, as the system's, are about the connection
 _PRIVATE_NAMES = ("_sock", "_reader", "_writer", "_connect")
 _SOCKETLESS = {"fakeredis": "redislock.testing.fakes:bridge"}  # libraries, and what gives each a socket
+# CLIENT SETINFO costs each connection a round trip, and a search of the installed packages for the version.
+_UNANNOUNCED = dict.fromkeys(["driver_info"] if hasattr(redis, "DriverInfo") else ["lib_name", "lib_version"])
 
 
 def _connection(endpoint: Endpoint, timeout: float = 1.0, kind: Any = None) -> Any:
@@ -155,7 +157,7 @@ def target_of(source: Any, asynchronous: bool) -> Target:
 
 def _from_url(library: Any, url: str) -> Endpoint | None:
     try:
-        _connection(endpoint := _from_pool(library.ConnectionPool.from_url(url)))
+        _connection(endpoint := _from_pool(library.ConnectionPool.from_url(url, **_UNANNOUNCED)))
     except (ValueError, TypeError, redis.RedisError):
         return None
     return endpoint

@@ -17,6 +17,7 @@ from .redis_py import failure_of, open_socket
 LOAN = 0.02  # twice this is the longest that a push can lie unread
 # No wait for a socket is longer, so none depends on a shutdown to wake it, which on Windows it does not.
 BORROWERS_TURN, TURN = 0.1, 1.0
+UNREAD_FOR = 0.01  # the reply to a post, in case the caller comes back and reads it with its next
 CHUNK = 65536
 BUSY = 0.004  # a send that took longer has had to wait for the GIL
 _NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
@@ -42,6 +43,8 @@ class SocketWire:
         self._wanted = False  # a waiter would read this subscriber itself, which spares a thread switch
         self._unsent: bytes | memoryview = b""
         self._owed = 0
+        self._has_posted = False  # so a timer will have its replies read
+        self._follows_post = False  # the borrower's own reply comes after another
         self._replies: list[Reply] | Failure = []
         self._work = work  # released to set the thread going
         work.acquire()
@@ -71,15 +74,41 @@ class SocketWire:
             self.flush()
             return False
         self._idle, self._lent = False, True
-        self._unsent, self._owed = self._peer.take()
+        self._unsent, owed = self._peer.take()
+        self._follows_post = self._owed > 0 and not self._listens
+        self._owed = owed + self._owed * self._follows_post
         return True
+
+    def post(self) -> None:
+        """In the caller's thread, and with no other woken: that would cost more than the round trip saved."""
+        if not (self._idle and self._can_lend):
+            return self.flush()
+        try:
+            if not self._has_posted:
+                self._driver.call_at(now() + UNREAD_FOR, self._read_posted)
+                self._has_posted = True
+            self._unsent, owed = self._peer.take()
+            earlier, self._owed = self._owed, 0  # so that it only sends
+            self._deliver(self._exchange(0))
+            self._owed = earlier + owed
+        except BaseException:
+            self.interrupted()
+            raise
+        return self.flush() if self._unsent or self._peer.queue else None
+
+    def _read_posted(self) -> None:
+        self._has_posted = False
+        if self._owed > 0:
+            self.flush()
 
     def use(self, deadline: float) -> None:
         """The borrower's turn, without the mutex. What it leaves unfinished, the wire's thread finishes."""
         self._owed = self._owed or self._listens
-        self._replies = self._exchange(
-            max(0, min(deadline - now(), LOAN)) if self._listens else BORROWERS_TURN
-        )
+        turn = max(0, min(deadline - now(), LOAN)) if self._listens else BORROWERS_TURN
+        self._replies = replies = self._exchange(turn)
+        if self._owed > 0 and self._follows_post and type(replies) is list and replies:
+            more = self._exchange(turn)
+            self._replies = replies + more if type(more) is list else more
 
     def give_back(self) -> None:
         replies, self._replies = self._replies, []

@@ -24,13 +24,19 @@ LONGEST_POLL = 0.25
 
 def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], timeout: float) -> Steps[None]:
     """Gives the lease a claim on each wanted name. It has re-entered the rest."""
-    deadline = now() + timeout
+    deadline, reentered, may_overtake = now() + timeout, len(lease.claims), bool(session.cleanup.unconfirmed)
     try:
-        if len(wanted) == 1 and not lease.claims:
-            keys = wanted[0]
-            refusal = yield from session.servers.take(lease, keys, deadline)
-        else:
-            keys, refusal = yield from _take_all(session, lease, wanted, deadline)
+        while True:
+            if len(wanted) == 1 and not reentered:
+                keys = wanted[0]
+                refusal = yield from session.servers.take(lease, keys, deadline)
+            else:
+                keys, refusal = yield from _take_all(session, lease, wanted, deadline)
+            if not (refusal and may_overtake):
+                break
+            may_overtake = False  # what it met may be a hold that this client has already released
+            yield from session.cleanup.await_confirmations()
+            yield from give_up(session, lease, reentered)
         if (lease.options.min_hold or lease.options.takeover) and not refusal:
             yield from store_terms(session, lease, deadline)
     except LockUnavailable:

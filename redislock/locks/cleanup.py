@@ -22,6 +22,7 @@ class Cleanup:
         self._runtime, self._servers, self._deliver, self._rewake = runtime, servers, deliver, rewake
         self.pending = 0  # cleanups under way, which `close` gives a moment to finish
         self.leaving: set[bytes] = set()  # owners that have ended here, and whose last request is under way
+        self.unconfirmed: set[Claim] = set()  # released, with no wait for the reply
 
     @property
     def is_busy(self) -> bool:
@@ -41,6 +42,7 @@ class Cleanup:
             replies = yield from self._servers.release([each.release(now()) for each in claims], until)
         finally:
             self.leaving -= owners
+            self.unconfirmed.difference_update(claims)
         for claim, reply in zip(claims, replies, strict=True):
             if not isinstance(reply, Failure):
                 self.released(claim, reply)
@@ -74,6 +76,12 @@ class Cleanup:
             claims, max(now() + claims[0].options.ttl, *(each.deadline for each in claims))
         )
         done.set()
+
+    def await_confirmations(self) -> Steps[None]:
+        """Of the releases so far, for a call whose answer they could change."""
+        earlier = list(self.unconfirmed)
+        while not self.unconfirmed.isdisjoint(earlier) and not self._runtime.stopped:
+            yield sleep(0.001)
 
     def settle_down(self) -> Steps[None]:
         deadline = now() + GRACE

@@ -30,4 +30,5 @@ class Deployment:
         return acquire.wait_in_line(self._session, self._transport, claim, deadline, protocol.acquire, True)
 
     def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]:
-        return admin.read(self._transport, locks)
+        yield from self._session.cleanup.await_confirmations()
+        return (yield from admin.read(self._transport, locks))

@@ -2,7 +2,6 @@
 
 import os
 import re
-from array import array
 from binascii import crc_hqx
 from dataclasses import dataclass
 from functools import cache
@@ -29,12 +28,24 @@ class LockKeys:
 
 
 @cache
-def _tags() -> "array[int]":
-    """For each slot, the smallest number that hashes to it."""
-    tags = array("I", [0]) * SLOTS
-    for number in range(109757, -1, -1):
-        tags[crc_hqx(b"%d" % number, 0) % SLOTS] = number
-    return tags
+def _endings(pattern: bytes) -> dict[int, int]:
+    """By slot, the smallest number below 1,000 that hashes to it when it is written that way."""
+    return {crc_hqx(pattern % number, 0) % SLOTS: number for number in range(999, -1, -1)}
+
+
+@cache
+def _tag(slot: int) -> int:
+    """The smallest number that hashes to a slot.
+
+    A CRC is linear: that of 12345 is that of 12 and three zero bytes, xor that of 345. So one look-up tries
+    a thousand numbers.
+    """
+    if slot in _endings(b"%d"):
+        return _endings(b"%d")[slot]
+    endings, thousands = _endings(b"%03d"), 1
+    while (ending := endings.get(slot ^ crc_hqx(b"%d\0\0\0" % thousands, 0) % SLOTS)) is None:
+        thousands += 1
+    return thousands * 1000 + ending
 
 
 def encode_name(name: str, what: str = "a lock's name") -> bytes:
@@ -100,7 +111,7 @@ class Keyspace:
 
     def stem(self, slot: int) -> bytes:
         """The start of every companion key, and shard channel, in a slot."""
-        return b"%b~rl{%d}" % (self.prefix, _tags()[slot])
+        return b"%b~rl{%d}" % (self.prefix, _tag(slot))
 
     def companion(self, keys: LockKeys, kind: bytes) -> bytes:
         return b"%b%b:%b" % (self.stem(keys.slot), kind, keys.name.encode())

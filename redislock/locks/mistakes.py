@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 
 OPTIONS = (
     "timeout", "ttl", "renew", "min_hold", "max_hold", "takeover", "shared", "reentrant", "label", "on_lost",
-    "cancel_on_lost",
+    "cancel_on_lost", "confirm_release",
 )  # fmt: skip
-SETTINGS = ("prefix", "ttl", "replicas", "restart_grace", "allow_eviction")
+SETTINGS = ("prefix", "ttl", "replicas", "restart_grace", "allow_eviction", "confirm_release")
 
 _IN_PLACE_OF = {
     "blocking_timeout wait wait_timeout acquire_timeout max_wait": (

@@ -30,6 +30,7 @@ class LeaseOptions(TypedDict, total=False):
     label: str | None
     on_lost: Callable[[Any], object] | None
     cancel_on_lost: bool
+    confirm_release: bool | None
 
 
 class WaitOptions(LeaseOptions, total=False):
@@ -97,8 +98,8 @@ class Options:
     """Checked options. They never change, so locks and leases share them."""
 
     __slots__ = (
-        "cancel_on_lost", "grain", "label", "max_hold", "min_hold", "mode", "on_lost", "outage",
-        "reentrant", "renew", "reply_timeout", "takeover", "timeout", "ttl", "ttl_ms", "usable",
+        "cancel_on_lost", "confirm_release", "grain", "label", "max_hold", "min_hold", "mode", "on_lost",
+        "outage", "reentrant", "renew", "reply_timeout", "takeover", "timeout", "ttl", "ttl_ms", "usable",
     )  # fmt: skip
 
     def __init__(
@@ -118,18 +119,22 @@ class Options:
         label: str | None = None,
         on_lost: Callable[[Any], object] | None = None,
         cancel_on_lost: bool = True,
+        confirm_release: bool | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
             raise mistakes.unknown(unknown, mistakes.OPTIONS, "a lock")
         if not type(renew) is type(reentrant) is type(shared) is type(cancel_on_lost) is bool:
             raise TypeError("renew, reentrant, shared and cancel_on_lost must be True or False")
+        if confirm_release is not None and type(confirm_release) is not bool:
+            raise TypeError("confirm_release must be True or False")
         if on_lost is not None and not callable(on_lost):
             raise TypeError(f"on_lost must be a function that takes the lease, not {shown(on_lost)}")
         self.mode = b"%d" % limit if limit else READER if shared else EXCLUSIVE
         self.timeout = timeout_seconds(timeout)
         self.renew, self.reentrant = renew, reentrant
         self.on_lost, self.cancel_on_lost = on_lost, cancel_on_lost
+        self.confirm_release = confirm_release  # None: as its client does
         self.label = b"" if label is None else _label(label)
         self.min_hold = 0.0 if min_hold is None else seconds("min_hold", min_hold)
         self.ttl = default_ttl if ttl is None else seconds("ttl", ttl, SHORTEST_TTL)

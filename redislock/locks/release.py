@@ -1,6 +1,7 @@
 """Ending a lease. It stops saying `held` before Redis is told."""
 
 import logging
+from functools import partial
 
 from ..runtime import Steps, log, now
 from ..transport import Failure
@@ -14,7 +15,7 @@ from .state import GONE, Claim, LeaseState
 def release(session: Session, lease: LeaseState) -> Steps[None]:
     """Raises LockLost if the lease did not last until now. If it raises, the caller abandons the lease."""
     if lease.ended:
-        return
+        return None
     moment = now()
     if lease.is_lost(moment):
         raise lease.error()
@@ -22,6 +23,9 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
     session.counts.released += 1
     if log.isEnabledFor(logging.DEBUG):
         log.debug("releasing %s", lease)
+    confirms = lease.options.confirm_release
+    if claims and not (session.config.confirm_release if confirms is None else confirms):
+        return _post(session, lease, claims, moment)
     if len(claims) == 1:  # the usual case, without the lists and layers of the other
         try:
             cleanup.leaving.add(claims[0].owner)
@@ -37,6 +41,45 @@ def release(session: Session, lease: LeaseState) -> Steps[None]:
     lease.finish()
     if lease.loss:
         raise lease.error()
+    return None
+
+
+def _post(session: Session, lease: LeaseState, claims: list[Claim], moment: float) -> None:
+    """`confirm_release=False`. Any reply but the usual is seen to in the background."""
+    cleanup, transport = session.cleanup, session.servers.transports[0]
+
+    def heard(claim: Claim, reply: Released | Failure) -> None:
+        if reply is RELEASED:
+            claim.settle()
+            conclude(claim)
+        else:
+            session.runtime.spawn(follow_up(claim, reply))
+
+    def follow_up(claim: Claim, reply: Released | Failure) -> Steps[None]:
+        try:
+            if isinstance(reply, Failure):
+                reply = yield from transport.request(claim.release(now()), 0, resent=reply.may_have_run)
+            if isinstance(reply, Released):
+                cleanup.leaving.discard(claim.owner)
+                cleanup.released(claim, reply)
+            yield from _conclude(session, lease, [claim], [reply])
+        finally:
+            conclude(claim)
+
+    def conclude(claim: Claim) -> None:
+        cleanup.leaving.discard(claim.owner)
+        cleanup.unconfirmed.discard(claim)
+        if len(claims) == 1 or cleanup.unconfirmed.isdisjoint(claims):
+            lease.finish()
+
+    cleanup.unconfirmed.update(claims)
+    sources = set()
+    for claim in claims:
+        cleanup.leaving.add(claim.owner)
+        sources.add(transport.post(claim.release(moment), partial(heard, claim)))
+    for source in sources:
+        if source:  # this client's own waiters are handed the lock in the reply, so then it must be read now
+            source.flush() if session.claims else source.post()
 
 
 def _conclude(

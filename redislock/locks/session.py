@@ -37,6 +37,7 @@ class Config:
     caution: Caution
     servers: Callable[[Session, list[Transport]], Servers]
     counts: Counts = field(default_factory=Counts)
+    confirm_release: bool = True
     dropped: bool = False  # the client has been garbage collected
 
     @property

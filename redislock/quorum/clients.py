@@ -80,6 +80,8 @@ class BaseQuorumClient(BaseClient[D, LockType]):
         checked = super()._options(limit, options)
         if checked.mode != EXCLUSIVE:
             raise unsupported("a shared lock or semaphore")
+        if checked.confirm_release is False:
+            raise unsupported("confirm_release=False")
         if checked.takeover:
             raise unsupported("takeover")
         return checked

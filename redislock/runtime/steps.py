@@ -21,6 +21,9 @@ class Source(Protocol):
     def flush(self) -> None:
         """Sends what is waiting, and reads what comes."""
 
+    def post(self) -> None:
+        """As `flush`, where nobody waits for the answer. It may lie unread for some milliseconds."""
+
 
 class Wakeup:
     """Resumes one operation, when it is set or at a deadline. It may be set before the wait begins."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakSet
 
 from ..errors import LockUnavailable
-from ..runtime import Steps, T, backoff, now, sleep
+from ..runtime import Source, Steps, T, backoff, now, sleep
 from .exchange import Exchange
 from .failures import ADVICE, AGAIN, BARRED, CLOSED, CONNECTING, DOUBTED, DOWN, SILENT, Failure
 from .node import Node, Shard
@@ -211,6 +211,24 @@ class Transport:
             then((yield from self.request(request, 0)))
 
         self.site.runtime.spawn(steps())
+
+    def post(self, request: Request[T], then: Callable[[T | Failure], object]) -> Source | None:
+        """One try, which nobody waits for. It goes out when its source is told to.
+
+        `then` may run in any caller's thread, and twice, so it must be as small as `Wakeup.set`.
+        """
+
+        def finished() -> None:
+            reply = exchange.result
+            then(reply if type(reply) is Failure else request.kind.read(reply, exchange.sent_at, False))
+            exchange.waiter = None
+
+        if not (node := self.topology.primary or self.topology.node_for(request.slot)):
+            then(Failure(AGAIN, "no node serves the slot"))
+            return None
+        exchange = Exchange(request.payload, request.kind, request.reply_timeout)
+        exchange.waiter, exchange.is_posted = finished, True
+        return node.post(exchange).source
 
     def subscribe(self, channel: bytes, listener: Listener) -> None:
         """On every node that pushes to us, now or later. The listener is held weakly."""

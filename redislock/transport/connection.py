@@ -53,6 +53,11 @@ class Connection:
     def become(self, state: int) -> None:
         self.state, self.queue = state, self._pool.queue if state == USABLE else ()
 
+    @property
+    def is_only_posting(self) -> bool:
+        """Then the next request does best to follow on this one, and not to race them on another."""
+        return self.in_flight[0].is_posted and self.in_flight[-1].is_posted
+
     def flush(self) -> None:
         if self.wire:
             self.wire.flush()
@@ -75,7 +80,7 @@ class Connection:
 
     def take(self) -> tuple[bytes, int]:
         pool, in_flight = self._pool, self.in_flight
-        if not self.queue or (pool.waits and in_flight):
+        if not self.queue or (pool.waits and in_flight and not self.is_only_posting):
             return b"", 0
         if self.state == OPENING:
             greeting, self.queue = self.queue[0], ()

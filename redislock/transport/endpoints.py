@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from ..runtime import Source
 from .failures import Failure
 from .resp import Reply
 
@@ -62,11 +63,8 @@ class Target:
         return reply
 
 
-class Wire(Protocol):
+class Wire(Source, Protocol):
     """A driver's socket, from the first attempt to connect to its end. After `close` it calls no peer."""
-
-    def flush(self) -> None:
-        """Soon, sends what `peer.take()` gives."""
 
     def has_hung_up(self) -> bool:
         """Whether there is something to read, though nothing is owed."""

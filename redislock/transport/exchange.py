@@ -11,16 +11,9 @@ class Exchange(Wakeup):
     """Its result is the reply, or with `count` a list of that many, or a Failure."""
 
     __slots__ = (
-        "count",
-        "followers",
-        "is_over",
-        "kind",
-        "payload",
-        "reply_timeout",
-        "sent_at",
-        "skip",
+        "count", "followers", "is_over", "is_posted", "kind", "payload", "reply_timeout", "sent_at", "skip",
         "waits",
-    )
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -35,7 +28,7 @@ class Exchange(Wakeup):
         self.skip = skip  # leading replies to drop
         self.sent_at = 0.0  # until it is sent: since when it has waited for a connection
         self.waits = False  # its batch must end in a WAIT
-        self.is_over = False
+        self.is_over = self.is_posted = False
         self.followers: tuple[Wakeup, ...] = ()
 
     def finish(self, result: Reply) -> None:

@@ -76,6 +76,11 @@ class Node:
             exchange.waits = True
         return self.pools[2 * exchange.kind.bulky + exchange.waits].enqueue(exchange)
 
+    def post(self, exchange: Exchange) -> Exchange:
+        """On the connection that the next write will take, unless a WAIT is in the way there."""
+        waiting = self.pools[1]
+        return (waiting if self.trust.may_wait and waiting.is_free else self.pools[0]).enqueue(exchange)
+
     def ask(self, *words: bytes) -> Steps[Reply]:
         """One try of one command."""
         return (yield self.send(Exchange(pack(words))))

@@ -52,7 +52,11 @@ class Pool:
             self._check_at(now() + exchange.reply_timeout / 4, exchange.reply_timeout)
         self.queue.append(exchange)
         first = self.connections[0] if self.connections else None
-        if first and first.state == USABLE and (self._most == 1 or not first.in_flight):
+        if (
+            first
+            and first.state == USABLE
+            and (self._most == 1 or not first.in_flight or first.is_only_posting)
+        ):
             exchange.source = first.wire
             return exchange
         exchange.sent_at = now()
@@ -61,6 +65,11 @@ class Pool:
         elif exchange.sent_at < self._reopens_at:
             self._make_do()
         return exchange
+
+    @property
+    def is_free(self) -> bool:
+        first = self.connections[0] if self.connections else None
+        return first is not None and first.state == USABLE and (not first.in_flight or first.is_only_posting)
 
     def _in_state(self, state: int) -> list[Connection]:
         return [each for each in self.connections if each.state == state]
