@@ -8,9 +8,9 @@ from functools import partial
 from ..api.blocks import running_task
 from ..errors import LockTimeout, LockUnavailable
 from ..locks import sites
-from ..locks.acquire import TOO_SLOW, wait_in_line
 from ..locks.cleanup import GRACE
 from ..locks.keys import encode_name
+from ..locks.line import TOO_SLOW, wait_in_line
 from ..locks.protocol import Granted
 from ..locks.session import Session
 from ..locks.state import Claim

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..locks.acquire import LONGEST_POLL
+from ..locks.line import LONGEST_POLL
 from ..runtime import Wakeup, backoff, now
 from ..transport import Transport
 

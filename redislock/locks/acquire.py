@@ -1,25 +1,17 @@
-"""Taking locks: one through its queue, or several in order. If this fails, the caller abandons the lease."""
+"""Taking a lease's locks: one, or several in order. If this fails, the caller abandons the lease."""
 
 import logging
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 from ..errors import LockError, LockTimeout, LockUnavailable
-from ..runtime import Steps, backoff, log, now
-from ..transport import REPLY_TIMEOUT, SILENT, Failure, Request, Transport
+from ..runtime import Steps, log, now
+from ..transport import REPLY_TIMEOUT
 from . import protocol, records, scripts
-from .deadlock import FIRST_LOOK, Held, Vigil
 from .keys import LockKeys
 from .options import Options
-from .protocol import Busy, Granted, Incompatible, NotGranted
+from .protocol import Busy, Granted, Incompatible
 from .session import Session
 from .state import HELD, Claim, LeaseState
-
-Other = TypeVar("Other", bound=NotGranted)
-Ask = Callable[[LockKeys, bytes, Options, bytes], Request[Granted | Busy | Other]]
-TOO_SLOW = Failure(SILENT, "its replies take most of the ttl; use a longer one")
-LONGEST_POLL = 0.25
 
 
 def acquire(session: Session, lease: LeaseState, wanted: tuple[LockKeys, ...], timeout: float) -> Steps[None]:
@@ -78,102 +70,6 @@ def grant(session: Session, lease: LeaseState) -> None:
     session.counts.acquired += 1
     if log.isEnabledFor(logging.DEBUG):
         log.debug("acquired %s", lease)
-
-
-def wait_in_line(
-    session: Session,
-    transport: Transport,
-    claim: Claim,
-    deadline: float,
-    ask: Ask[Other],
-    trust_pushes: bool,
-    waited: float = 0.0,
-) -> Steps[Busy | Other | None]:
-    """Returns None once the claim is held, else the reply that ended the wait.
-
-    `waited` is for how long its caller has already waited for the same thing in another way.
-    """
-    keys, options = claim.keys, claim.options
-    started = asked_at = now()
-    beat = late = polls = 0
-    vigil: Vigil | None = None
-    warned, connect_by = False, deadline if deadline < math.inf else 0
-    while True:
-        shard, gaps = transport.shard(keys.slot), session.gaps
-        address, waiting, beat = shard.listen() if shard else None, asked_at < deadline, beat + 1
-        request = ask(
-            keys, claim.owner, options, b"%d %b" % (beat, address or protocol.POLL) if waiting else b""
-        )
-        gives_up_at = asked_at + options.outage
-        reply = yield from transport.request(
-            request, deadline if deadline < gives_up_at else gives_up_at, connect_by
-        )
-        if not address and type(reply) is not Failure and (shard := transport.shard(keys.slot)):
-            shard.listen()
-        if type(reply) is Granted and session.accept(claim, reply):
-            return None
-
-        session.require_open()
-        if isinstance(reply, Granted) and late < 2:
-            late, asked_at = late + 1, now()
-            continue
-        if isinstance(reply, Granted | Failure):
-            failure = reply if isinstance(reply, Failure) else TOO_SLOW
-            raise transport.unavailable(f"acquire lock {keys.name!r}", failure, request.kind.script)
-        if isinstance(reply, Busy) and not reply.look_in and not waiting:
-            asked_at = now()  # all who are ahead may be dead
-            continue
-        if options.takeover and isinstance(reply, Busy):
-            if waiting:
-                session.takeovers.watch_for(claim)
-            elif (yield from session.takeovers.look(claim)).has_opened:  # an earlier caller saw it gone
-                asked_at = now()
-                continue
-        if not isinstance(reply, Busy) or not waiting:
-            # The script has taken us out of the queue, unless it refused before it got that far.
-            claim.settle(not reply.resent and (beat == 1 or type(reply) is not Incompatible))
-            return reply
-        if claim.join_queue():
-            start_waiting(session, claim.leases, keys)
-            if deadline > started + FIRST_LOOK and (held := _held_meanwhile(session, claim)):
-                vigil = Vigil(transport, claim, held, deadline == math.inf, FIRST_LOOK - waited)
-        if vigil and vigil.cycle:
-            session.history.deadlocked(claim, vigil.cycle)
-            raise vigil.error()
-        if not warned and asked_at - started > options.ttl:
-            warned = True
-            log.warning("still waiting for lock %r, which is %s", keys.name, records.describe(reply.holder))
-            session.history.waited(claim, reply.holder, now() - started)
-
-        late, polls, look_in = 0, polls + 1, reply.look_in
-        if not address or transport.shard(keys.slot) is not shard or not records.is_ours(reply.holder):
-            # No push will come: we have no subscription yet, or the holder is another library.
-            look_in = min(look_in, backoff(polls, LONGEST_POLL))
-        source = shard.expect_push(alone=len(session.claims) == 1 and not vigil) if shard else None
-        yield claim.news().until(min(now() + look_in, asked_at + options.ttl / 3, deadline), source)
-
-        # Asking again is how a pushed grant gets the replicas' word, or a whole ttl that will not be renewed.
-        pushed, shard = claim.pushed_grant(beat, asked_at), transport.shard(keys.slot)
-        needs_confirming = not (trust_pushes and options.renew and shard) or shard.confirms_grants
-        # After a gap it may come from a server that has restarted, and has not yet said so.
-        if pushed and not needs_confirming and gaps == session.gaps and session.accept(claim, pushed):
-            return None
-        session.require_open()
-        asked_at = now()
-
-
-def start_waiting(session: Session, leases: list[LeaseState], keys: LockKeys) -> None:
-    session.counts.waited += 1
-    for lease in leases:
-        if lease.observer:
-            lease.observer._on_wait(keys)
-
-
-def _held_meanwhile(session: Session, claim: Claim) -> Held:
-    held = session.held_by_caller(session)
-    for lease in claim.leases:  # lock_all keeps its earlier names
-        held.update({each: True for each in lease.claims if each.state == HELD})
-    return held
 
 
 def _incompatible(keys: LockKeys, options: Options, reply: Incompatible) -> LockError:

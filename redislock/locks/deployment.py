@@ -5,8 +5,9 @@ from functools import partial
 
 from ..runtime import Steps
 from ..transport import Transport
-from . import acquire, admin, protocol
+from . import admin, protocol
 from .keys import LockKeys
+from .line import wait_in_line
 from .protocol import Busy, Incompatible
 from .records import Reading
 from .renewal import renew_on
@@ -27,7 +28,7 @@ class Deployment:
 
     def take(self, lease: LeaseState, keys: LockKeys, deadline: float) -> Steps[Busy | Incompatible | None]:
         claim = self._session.new_claim(keys, lease.options, lease.add, lease.where)
-        return acquire.wait_in_line(self._session, self._transport, claim, deadline, protocol.acquire, True)
+        return wait_in_line(self._session, self._transport, claim, deadline, protocol.acquire, True)
 
     def read(self, locks: Sequence[LockKeys]) -> Steps[list[Reading | None]]:
         yield from self._session.cleanup.await_confirmations()

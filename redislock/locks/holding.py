@@ -12,6 +12,7 @@ from ..transport import Failure, Grace, Transport, slot_of
 from ..transport.resp import Reply, Word, encode
 from . import acquire, protocol, scripts
 from .keys import LockKeys
+from .line import TOO_SLOW
 from .options import SHORTEST_TTL, Duration, covering, seconds, shown, timeout_seconds
 from .protocol import Granted
 from .session import Session
@@ -179,7 +180,7 @@ def adopt(session: Session, lease: LeaseState, ticket: Ticket) -> Steps[None]:
         if session.accept(claim, moved):
             yield from acquire.store_terms(session, lease, now() + ttl)
             return acquire.grant(session, lease)
-    raise transport.unavailable(f"adopt {lease}", acquire.TOO_SLOW)
+    raise transport.unavailable(f"adopt {lease}", TOO_SLOW)
 
 
 def _transfer(

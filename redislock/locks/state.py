@@ -57,10 +57,8 @@ class Claim:
         self._pushed: Push | None = None
         self.revoked = 0  # the fence of a grant that was forced away before we had read it
 
-    def join_queue(self) -> bool:
-        """Says whether this is its first wait."""
-        first, self.waited = not self.waited, True
-        return first
+    def join_queue(self) -> None:
+        self.waited = True
 
     def hear(self, push: Push) -> None:
         """A push, while it is WAITING."""

@@ -9,8 +9,9 @@ from functools import partial
 from ..errors import LockError, LockUnavailable
 from ..info import Holder, LockInfo
 from ..locks import admin, protocol, scripts
-from ..locks.acquire import LONGEST_POLL, TOO_SLOW, give_up, start_waiting
+from ..locks.acquire import give_up
 from ..locks.keys import LockKeys
+from ..locks.line import LONGEST_POLL, TOO_SLOW, start_waiting
 from ..locks.protocol import Busy, Granted, Incompatible, Released, Verdict
 from ..locks.records import Reading
 from ..locks.renewal import renew_on

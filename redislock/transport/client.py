@@ -1,27 +1,20 @@
 """Gets a request to the right node and its reply back: redirects, script loading, retries, giving up."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakSet
 
 from ..errors import LockUnavailable
-from ..runtime import Source, Steps, T, backoff, now, sleep
+from ..runtime import Source, Steps, T, now
 from .exchange import Exchange
-from .failures import ADVICE, AGAIN, BARRED, CLOSED, CONNECTING, DOUBTED, DOWN, SILENT, Failure
+from .failures import ADVICE, AGAIN, DOUBTED, SILENT, Failure
 from .node import Node, Shard
 from .requests import Request, Script
 from .resp import ASKING, PING, Reply, with_source
+from .retries import Retries
 from .sentinel import SentinelTopology
 from .site import Listener, Site
-from .timing import STEP
 from .topology import Topology
-from .trust import DEFAULT_GRACE
-from .trust.inquiries import FIRST_VOUCH_WITHIN
-
-MOST_DETOURS = 8  # redirects and reloads in a row, before they count as a failure
-FREE_RETRIES = 2
-RECONNECT_EVERY = 0.25  # to a node that says it is a replica
 
 
 class Transport:
@@ -31,102 +24,33 @@ class Transport:
         self.site = site
         self.topology = (SentinelTopology if site.target.sentinels else Topology)(site)
         self.shard: Callable[[int], Shard | None] = self.topology.node_for
-        self._has_worked = False
 
     def request(
         self, request: Request[T], until: float, connect_by: float = 0, resent: bool = False
     ) -> Steps[T | Failure]:
         """`connect_by` is the caller's own deadline, if it has one. Connecting may take until then."""
         topology, kind, payload = self.topology, request.kind, request.payload
-        asked: Node | None = None  # the node that ASK named
-        detours = failures = free_retries = logins = waits = 0
+        asked: Node | None = None
+        retries: Retries[T] | None = None
         while True:
-            node = asked or topology.primary or topology.node_for(request.slot)
-            if node:
-                # Redis writes first to the client that it added a reply for last, so a PING makes us last.
-                lead = ASKING if asked else PING if kind.answer_last else b""
-                exchange = Exchange(lead + payload, kind, request.reply_timeout, 0, 1 if lead else 0)
+            if node := asked or topology.primary or topology.node_for(request.slot):
+                if asked or kind.answer_last:
+                    # Redis writes first to the client that it added a reply for last, so we send a PING.
+                    exchange = Exchange(
+                        (ASKING if asked else PING) + payload, kind, request.reply_timeout, skip=1
+                    )
+                else:
+                    exchange = Exchange(payload, kind, request.reply_timeout)
                 reply = yield node.send(exchange)
-                if node.trust.evictions.latest and kind.grants:
+                if kind.grants and node.trust.evictions.latest:
                     reply = _unless_evicted(node, request, reply)
                 if type(reply) is not Failure:
-                    self._has_worked = True
+                    topology.has_worked = True
                     return kind.read(reply, exchange.sent_at, resent)
-            else:
-                limit = (
-                    max(connect_by, now() + (STEP / 3 if failures else STEP))
-                    if connect_by > now()
-                    else math.inf
-                )
-                reply = (yield from topology.discover(limit)) or Failure(AGAIN, "no node serves the slot")
-                if topology.node_for(request.slot):
-                    continue
-
-            resent |= reply.may_have_run
-            failure: Failure = (CLOSED if topology.closed else reply)._replace(may_have_run=resent)
-            if node and failure.code in (BARRED, DOUBTED) and waits < MOST_DETOURS:
-                waits += 1
-                if not (objection := (yield from self._await_trust(node, failure, until, connect_by))):
-                    continue
-                failure = objection._replace(may_have_run=resent)
-                if failure.code == BARRED:
-                    return failure
-            if failure.code == "NOAUTH" and not logins:  # a token has expired; we are logging in again
-                logins += 1
-                continue
-            if not failure.transient or (kind.once and resent):
+            retries = retries or Retries(topology, request, until, connect_by, resent)
+            if failure := (yield from retries.after(node, reply) if node else retries.without_node()):
                 return failure
-            if node and detours < MOST_DETOURS and failure.code in ("NOSCRIPT", "MOVED", "ASK", AGAIN):
-                detours += 1
-                if failure.code == "NOSCRIPT" and kind.script:
-                    payload = with_source(request.payload, kind.script.sha, kind.script.source)
-                elif failure.code != AGAIN:
-                    named = topology.redirect(node, failure)
-                    asked = named if failure.code == "ASK" else None
-                continue
-
-            failures, detours, waits, asked, payload = failures + 1, 0, 0, None, request.payload
-            if node:
-                self._learn(node, failure)
-            # A connection that was dropped while it was idle fails at its next use, which is no outage.
-            if reply.code == DOWN and reply.may_have_run and free_retries < FREE_RETRIES:
-                free_retries += 1
-                continue
-            left = self._retry_until(failure, until, connect_by) - now()
-            if left <= 0:
-                return failure
-            yield sleep(min(backoff(failures, request.reply_timeout / 4), left))
-
-    def _await_trust(
-        self, node: Node, failure: Failure, until: float, connect_by: float
-    ) -> Steps[Failure | None]:
-        if failure.code == DOUBTED:
-            deadline = min(connect_by, max(until, now() + FIRST_VOUCH_WITHIN)) if connect_by > now() else 0
-            is_vouched = yield from node.inquiries.await_vouching(deadline)
-            return None if is_vouched else failure
-        if node.trust.barred_until == math.inf and (refusal := (yield from node.inquiries.consult_record())):
-            return refusal
-        ends = node.trust.barred_until
-        if ends < math.inf:
-            if ends > max(until, connect_by, now() + DEFAULT_GRACE):  # the default is always waited out
-                return failure
-            yield sleep(ends - now() + 0.001)
-        return None
-
-    def _retry_until(self, failure: Failure, until: float, connect_by: float) -> float:
-        if failure.code == CONNECTING:
-            return max(until, connect_by)
-        misdirected = failure.code == "READONLY" and not self.topology.can_move
-        if self._has_worked or (self.topology.has_answered and not misdirected):
-            return until
-        # A client that has never had an answer, or only a replica's, more likely has the wrong address.
-        return connect_by if failure.slow else 0
-
-    def _learn(self, node: Node, failure: Failure) -> None:
-        if failure.code == "READONLY" and now() > node.reset_at + RECONNECT_EVERY:
-            node.reset(failure)  # its name may lead to the new primary by now
-        if failure.code != "TRYAGAIN":
-            self.topology.suspect(node)
+            payload, asked, resent = retries.payload, retries.asked, retries.resent
 
     def request_many(
         self,
@@ -201,7 +125,7 @@ class Transport:
                     failed.append(index)
                 else:
                     replies[index] = kind.read(reply, exchange.sent_at, resent)
-        self._has_worked |= len(failed) < len(todo)
+        self.topology.has_worked |= len(failed) < len(todo)
         return failed
 
     def send(self, request: Request[T], then: Callable[[T | Failure], object]) -> None:

@@ -26,7 +26,7 @@ class Topology:
         self.primary: Node | None = None  # serves every slot, unless this is a cluster
         self.slots: list[Node | None] = []
         self.nodes: dict[str, Node] = {}
-        self.has_answered = self.closed = False
+        self.has_answered = self.has_worked = self.closed = False
         self._discoverers: list[Wakeup] = []
         self._discovery: Steps[None] | None = None
         self._discovered_at = 0.0

@@ -19,7 +19,7 @@ LOOKS_TAKE = 0.7  # with `quick`: several looks
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr("redislock.locks.acquire.FIRST_LOOK", 0.1)
+    monkeypatch.setattr("redislock.locks.line.FIRST_LOOK", 0.1)
     monkeypatch.setattr(vigil, "LOOK_EVERY", 0.1)
     monkeypatch.setattr(vigil, "SECOND_LOOK", 0.02)
 
