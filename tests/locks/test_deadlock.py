@@ -296,3 +296,22 @@ async def test_rubbish_beside_a_lock_is_ignored(world, client, other, db):
         assert (await client.inspect("a")).cycle is None
     await lease.release()
     await waiter
+
+
+async def test_a_later_sharer_that_is_stuck_too_does_not_hide_the_cycle(world, client, quick):
+    """Only the writer or the first reader can free the rest, and the reader came later."""
+    ring = Ring(world, 3)
+
+    async def reader(holds, after, wants):
+        async with client.lock("a", shared=True), client.lock(holds):
+            await ring.ready()
+            await world.queued(client, after, 1)
+            async with client.lock(wants):
+                return "done"
+
+    writer = world.spawn(ring.member(client.lock("b"), client.lock("a")))
+    first, second = world.spawn(reader("c", "a", "b")), world.spawn(reader("d", "b", "c"))
+    await world.until(first.done, 3 + SLACK)
+    with pytest.raises(Deadlock):
+        await first
+    assert [await writer, await second] == ["done", "done"]

@@ -26,11 +26,11 @@ def explore(
     while level and len(seen) <= MOST_WAITS:
         found |= (blockages := (yield from read(transport, level)))
         # While there has been no fork, every cycle through the start runs through this wait too.
-        if (for_victim := for_victim and len(level) == 1) and any(
-            each.place > found[starts[0]].place for each in blockages.values()
-        ):
+        if for_victim and any(each.place > found[starts[0]].place for each in blockages.values()):
             return {}
-        level = list({link.onward for each in blockages.values() for link in each.links} - seen)
+        onward = {link.onward for each in blockages.values() for link in each.links}
+        for_victim &= len(onward) == 1  # a way back to a wait that has been seen is a fork too
+        level = list(onward - seen)
         seen.update(level)
     return found
 
