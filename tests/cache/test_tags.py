@@ -184,3 +184,18 @@ async def test_it_raises_without_redis(caches, proxy):
     proxy.go_down()
     with pytest.raises(LockUnavailable, match="invalidate tag 'shop:3'"):
         await caches(proxy.url).invalidate_tag("shop:3")
+
+
+async def test_a_stamp_that_is_sent_twice_does_not_bring_back_an_ended_version(world, caches, cache, proxy):
+    cut_off, row = caches(proxy.url), caches.row()
+    await cut_off.get_or_load("warm-up", row.load, ttl=600, tags=["other"])
+    proxy.hold_replies_from(b"tag:shop:3\r\n$16")  # the stamp, whose first argument is a version
+    stalled = world.spawn(cut_off.get_or_load("another", row.load, **SHOP))
+    await world.until(lambda: connect(world.server).keys("*tag:shop:3"))
+    assert await cache.get_or_load("k", row.load, **SHOP) == "old"
+    row.value = "new"
+    await cache.invalidate_tag("shop:3")
+    proxy.cut()
+    proxy.resume()
+    await stalled
+    assert await cache.get_or_load("k", row.load, **SHOP) == "new"
