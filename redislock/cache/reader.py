@@ -61,9 +61,11 @@ class Reader:
             if found is RESTARTED:
                 found = (yield from self.read_many({key: tags}, policy))[key]
             download.outcome = (found,)
-            return found
-        finally:
             downloads.end(lane, download)
+            return found
+        except BaseException:  # and not `finally`, which a signal could cut short
+            downloads.end(lane, download)
+            raise
 
     def read_many(self, wanted: dict[str, Tags], policy: Policy) -> Steps[dict[str, Reading]]:
         """One round trip to each shard, if all goes well and each entry has only the tags that are given."""
