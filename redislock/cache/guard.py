@@ -169,10 +169,13 @@ class Guard(Store):
         visit.refreshing = key
         if not due or self._is_inside(key) or not self.flights.start_refresh(key, visit):
             return found.entry
-        refresh = self._refresh(visit, key, tags, load, policy)
         if found.fresh_for <= 0:
-            return (yield from refresh) or found.entry
-        self.session.runtime.start(refresh, partial(self.leave, visit))
+            return (yield from self._refresh(visit, key, tags, load, policy)) or found.entry
+        if type((yield from invoke(partial(entries.decode, found.entry, policy.codec)))) is Unreadable:
+            yield from self.leave(visit)  # the caller will load, and cannot share its visit with a refresh
+        else:
+            refresh = self._refresh(visit, key, tags, load, policy)
+            self.session.runtime.start(refresh, partial(self.leave, visit))
         return found.entry
 
     def _refresh(self, visit: Visit, key: str, tags: Tags, load: Load, policy: Policy) -> Steps[bytes | None]:
