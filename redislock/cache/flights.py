@@ -26,6 +26,7 @@ class Flight:
         self.outcome: Found | Raised | None = None  # None: the leader left, so try again
         self.turn = Wakeup()
         self.nested = False  # another load waits for it, perhaps with the permit that it would need
+        self.needs: set[str] = set()  # the keys that its loader has waited for
 
 
 class Flights:
@@ -40,12 +41,23 @@ class Flights:
     def is_under_way(self, key: str) -> bool:
         return key in self._flights
 
+    def closes_cycle(self, key: str, inside: set[str]) -> bool:
+        """Notes that the loaders of `inside` need `key`. Says whether the load of that needs one of them."""
+        for each in inside & self._flights.keys():
+            self._flights[each].needs.add(key)
+        reached, todo = {key}, [key] if inside else []
+        while todo:
+            if flight := self._flights.get(todo.pop()):
+                todo += flight.needs - reached
+                reached |= flight.needs
+        return not reached.isdisjoint(inside)
+
     def join(self, own: Flight, deadline: float, nested: bool, at_most: float) -> Steps[Flight]:
         """The leader's flight, once it has landed. Or `own`: at once if nobody leads, or after `at_most`."""
         flight = self._flights.setdefault(key := own.key, own)
-        if nested:
-            flight.nested = True
-            flight.turn.set()
+        for each in (flight, own) if nested else ():
+            each.nested = True
+            each.turn.set()
         if flight is not own:
             flight.followers.append(follower := Wakeup())
             yield follower.until(min(deadline, now() + at_most))

@@ -101,6 +101,8 @@ class Guard(Store):
             at_most = FIRST_LOOK if not down and held_by_caller(self.session) else math.inf
             if self.flights.is_under_way(key):
                 self.count_wait(visit)
+                if at_most == math.inf and self.flights.closes_cycle(key, self._keys_inside()):
+                    at_most = 0  # Redis cannot see this one. Its own load meets the key that it is inside.
             flight = yield from self.flights.join(own, visit.started + policy.timeout, is_nested(), at_most)
             if flight is own:
                 is_down = yield from self._lead(visit, own, load, policy, down)
@@ -231,6 +233,10 @@ class Guard(Store):
             return (yield from invoke(function))
         finally:
             running.clear()
+
+    def _keys_inside(self) -> set[str]:
+        prefix = self.settings.keyspace.prefix
+        return {key for running in _inside.get() for its, key in running.copy() if its == prefix}
 
     def _is_inside(self, key: str) -> bool:
         return any((self.settings.keyspace.prefix, key) in running for running in _inside.get())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from redislock import Deadlock
 from redislock.cache.downloads import Downloads
 
 from ..transport.upsets import SLACK, timed
@@ -36,3 +37,23 @@ async def test_a_value_that_is_due_and_does_not_decode_is_loaded_once_and_stored
     value, took = await timed(cache.get_or_load("k", caches.function(load), **options))
     assert value == 1 and took < 1 + SLACK
     assert await cache.get_or_load("k", caches.function(load), **options) == 1 and len(loads) == 1
+
+
+async def test_a_cycle_of_loaders_raises_while_redis_is_down_too(world, caches, proxy):
+    cache, loading = caches(proxy.url), set()
+    await cache.get_or_load("warm-up", caches.row().load, ttl=60)
+    proxy.go_down()
+
+    async def read(key, other):
+        async def load():
+            loading.add(key)
+            await world.until(lambda: len(loading) == 2)
+            return await read(other, key)
+
+        return await cache.get_or_load(key, caches.function(load), ttl=60)
+
+    readers = [world.spawn(read(*keys)) for keys in ("ab", "ba")]
+    await world.until(lambda: all(each.done() for each in readers), 3 + SLACK)
+    for reader in readers:
+        with pytest.raises(Deadlock):
+            await reader
