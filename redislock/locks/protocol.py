@@ -252,8 +252,10 @@ def force_release(keys: LockKeys, owner: bytes, fence: int, channel: bytes) -> R
     return run(_FORCE_RELEASE, keys, owner, b"%d" % fence, channel)
 
 
-def attend(keyspace: Keyspace, keys: LockKeys, owner: bytes, options: Options, rest: float) -> Request[bool]:
-    arguments = owner, milliseconds(options.takeover), milliseconds(max(rest, 0)), options.ttl_ms
+def attend(
+    keyspace: Keyspace, keys: LockKeys, owner: bytes, options: Options, takeover: float, rest: float
+) -> Request[bool]:
+    arguments = owner, milliseconds(takeover), milliseconds(max(rest, 0)), options.ttl_ms
     return run(_ATTEND, _with_presence(keyspace, keys), keyspace.channel(b""), *arguments)
 
 

@@ -75,9 +75,11 @@ class Takeovers:
         while claim.state == HELD:
             attendance.again, tried, pause = Wakeup(), attendance.tried, options.ttl / 3
             shard = self._transport.shard(claim.keys.slot)
-            if shard and shard.listen():
+            withdraws = bool(shard and not shard.can_push)  # it has given up its subscription for good
+            if attendance.has_asked if withdraws else shard and shard.listen():
                 attendance.has_asked, attendance.has_gap = True, False
-                request = protocol.attend(self._keyspace, claim.keys, claim.owner, options, claim.rest(now()))
+                takeover, rest = 0 if withdraws else options.takeover, claim.rest(now())
+                request = protocol.attend(self._keyspace, claim.keys, claim.owner, options, takeover, rest)
                 reply = yield from self._transport.request(request, 0)
                 if reply is True and not attendance.has_gap:
                     claim.reconnected(now())
@@ -85,7 +87,7 @@ class Takeovers:
                 failures = 0 if reply is True or self._is_refusal(reply) else failures + 1
                 pause = backoff(failures, options.takeover / 10) if failures else pause
                 tried.set()
-            elif shard and not shard.can_push:
+            elif withdraws:
                 tried.set()
             yield attendance.again.until(now() + pause)
 

@@ -8,6 +8,7 @@ from redislock import LockError, LockTimeout
 
 from ..cli.test_doctor import restricted
 from ..support.deployments import Cluster, Independent, Sentinel, connect, wait_for
+from ..support.world import session_of
 from ..transport.network import command
 from ..transport.upsets import GRACE, SLACK, crash, timed
 
@@ -174,3 +175,14 @@ def test_a_command_outlives_a_reconnection_but_not_a_long_gap(proxy, db):
         assert process.poll() is None
         proxy.go_down()
         assert process.wait(1.5 + SLACK) == 76
+
+
+async def test_a_holder_that_gives_up_its_subscription_is_left_to_its_ttl(world, server, client, monkeypatch):
+    """It may subscribe, and learns only at its first ping that it may not publish."""
+    monkeypatch.setattr("redislock.transport.subscriber.QUIET_TOO_LONG", 0.1)
+    mute = world.client(restricted(server, "-publish"))
+    lease = await mute.lock("a", takeover=QUICK).acquire()
+    await world.until(lambda: not session_of(mute).servers.transports[0].shard(0).can_push)
+    with pytest.raises(LockTimeout):
+        await client.lock("a", takeover=QUICK).acquire(3 * QUICK)
+    assert lease.held
