@@ -95,19 +95,18 @@ class Takeovers:
 
     def watch_for(self, claim: Claim) -> None:
         """Until it stops waiting. A process looks once for all its waiters on a name."""
-        is_first = claim.keys.key not in self._waiting
-        self._waiting.setdefault(claim.keys.key, {})[claim] = None
-        if is_first:
+        if claim.keys.key not in self._waiting:  # first, so that no signal leaves an entry that nobody serves
             self._runtime.spawn(self._keep_looking(claim.keys))
+        self._waiting.setdefault(claim.keys.key, {})[claim] = None
 
     def _keep_looking(self, keys: LockKeys) -> Steps[None]:
         try:
-            while claim := next((each for each in self._waiting[keys.key] if each.state == WAITING), None):
+            while claim := next((c for c in self._waiting.get(keys.key, ()) if c.state == WAITING), None):
                 look_at = now() + claim.options.takeover / LOOKS
                 vacancy = yield from self.look(claim)
                 yield Wakeup().until(min(look_at, now() + vacancy.due_in))
         finally:
-            del self._waiting[keys.key]
+            self._waiting.pop(keys.key, None)
 
     def look(self, claim: Claim) -> Steps[protocol.Vacancy]:
         """A failure is no news: the holder's ttl still runs."""

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from redislock import LockError, LockTimeout
+from redislock.locks.takeover import Takeovers
 
 from ..cli.test_doctor import restricted
 from ..support.deployments import Cluster, Independent, Sentinel, connect, wait_for
@@ -186,3 +187,15 @@ async def test_a_holder_that_gives_up_its_subscription_is_left_to_its_ttl(world,
     with pytest.raises(LockTimeout):
         await client.lock("a", takeover=QUICK).acquire(3 * QUICK)
     assert lease.held
+
+
+async def test_a_signal_as_a_waiter_starts_to_look_does_not_stop_later_ones(child, client, monkeypatch):
+    def interrupted(*_arguments):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    holder_of(child).kill()
+    monkeypatch.setattr(Takeovers, "_keep_looking", interrupted)
+    with pytest.raises(ZeroDivisionError):
+        await client.lock("a", takeover=QUICK).acquire()
+    assert await client.lock("a", takeover=QUICK).acquire(QUICK + SLACK)
