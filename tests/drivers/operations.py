@@ -14,16 +14,20 @@ from redislock.cache import AsyncBloomFilter, AsyncCache, BloomFilter, Cache
 
 TTL = 1.5
 KEYS = [f"key:{number}" for number in range(300)]  # more than one batch
+LARGE = "x" * 40_000  # so that its download is shared
 
 BLOCKS = ["block", "decorator", "top_level", "reentrant", "contended", "time_out"]
 SHARED = ["lock_all", "semaphore", "reader"]
 LEASES = ["with_lease", "acquire", "try_acquire", "extend", "call", "hand_on"]
 ADMIN = ["inspect", "list", "locked", "force_release"]
 CACHE = ["miss", "hit", "cached", "write", "invalidate", "warm", "add_many", "build"]
+BATCHES = ["get_many", "tagged", "large", "invalidate_tag"]
+FLEET = ["takeover", "contended_takeover", "elect", "watch", "wait_lost", "latch", "rate_limit", "history"]
 GROUPS = {
     "blocks": BLOCKS + SHARED,
     "leases": LEASES + ADMIN,
-    "cache": CACHE,
+    "cache": CACHE + BATCHES,
+    "fleet": FLEET,
     "quorum": ["block", "decorator", "reentrant", "time_out", "with_lease", "acquire", "extend", "locked"],
 }
 
@@ -35,6 +39,7 @@ class Operations:
 
     def start_cache(self):
         self.cache = Cache(self.client, lease_ttl=TTL, local_size=100)
+        self.plain_cache = Cache(self.client, lease_ttl=TTL)
         self.cached = self.cache.cached("{name}", ttl=60)(lambda name: 1)
         self.filter = BloomFilter(self.client, "known", capacity=10_000)
         self.filter.build(list)
@@ -57,10 +62,10 @@ class Operations:
         with lock, lock:
             pass
 
-    def contended(self, name):
+    def contended(self, name, **options):
         self.contested = name
         for _ in range(4):
-            with self.client.lock(name):
+            with self.client.lock(name, **options):
                 time.sleep(0.001)
 
     def time_out(self, name):
@@ -141,6 +146,52 @@ class Operations:
     def build(self, name):
         BloomFilter(self.client, "rebuilt", capacity=1000).build(lambda: KEYS[:10])
 
+    def get_many(self, name):
+        keys = [name, f"{name}:2", "hot"]
+        assert len(self.cache.get_many(keys, lambda keys: dict.fromkeys(keys, 1), ttl=60, tags=["tag"])) == 3
+
+    def tagged(self, name):
+        for _ in range(2):
+            self.miss(name, tags=["tag", name])
+
+    def large(self, name):
+        assert self.plain_cache.get_or_load("large", lambda: LARGE, ttl=60) == LARGE
+
+    def invalidate_tag(self, name):
+        self.cache.invalidate_tag("tag", name)
+
+    def takeover(self, name):
+        self.block(name, takeover=1)
+
+    def contended_takeover(self, name):
+        self.contended(name, takeover=1)
+
+    def elect(self, name):
+        assert self.client.election(name).run(lambda lease: 1) == 1
+
+    def watch(self, name):
+        with contextlib.closing(self.client.election("bystander").watch()) as leaders:
+            assert next(leaders)
+
+    def wait_lost(self, name):
+        with self.client.lock(name) as lease:
+            assert not lease.wait_lost(0.001)
+
+    def latch(self, name):
+        latch = self.client.latch(name, 2)
+        latch.arrive("first")
+        with contextlib.suppress(LockTimeout):
+            latch.wait(0.003)
+        latch.arrive("second")
+        latch.wait()
+
+    def rate_limit(self, name):
+        for _ in range(2):
+            self.client.rate_limit(name, 1, per=0.003).acquire()
+
+    def history(self, name):
+        assert self.client.history(name) == []
+
 
 async def one(*_arguments):
     return 1
@@ -156,6 +207,7 @@ class AsyncOperations:
 
     async def start_cache(self):
         self.cache = AsyncCache(self.client, lease_ttl=TTL, local_size=100)
+        self.plain_cache = AsyncCache(self.client, lease_ttl=TTL)
         self.cached = self.cache.cached("{name}", ttl=60)(self.function)
         self.filter = AsyncBloomFilter(self.client, "known", capacity=10_000)
         await self.filter.build(list)
@@ -178,10 +230,10 @@ class AsyncOperations:
         async with lock, lock:
             pass
 
-    async def contended(self, name):
+    async def contended(self, name, **options):
         self.contested = name
         for _ in range(4):
-            async with self.client.lock(name):
+            async with self.client.lock(name, **options):
                 await asyncio.sleep(0.001)
 
     async def time_out(self, name):
@@ -264,3 +316,56 @@ class AsyncOperations:
 
     async def build(self, name):
         await AsyncBloomFilter(self.client, "rebuilt", capacity=1000).build(lambda: KEYS[:10])
+
+    async def get_many(self, name):
+        async def load_many(keys):
+            return dict.fromkeys(keys, 1)
+
+        assert (
+            len(await self.cache.get_many([name, f"{name}:2", "hot"], load_many, ttl=60, tags=["tag"])) == 3
+        )
+
+    async def tagged(self, name):
+        for _ in range(2):
+            await self.miss(name, tags=["tag", name])
+
+    async def large(self, name):
+        async def load():
+            return LARGE
+
+        assert await self.plain_cache.get_or_load("large", load, ttl=60) == LARGE
+
+    async def invalidate_tag(self, name):
+        await self.cache.invalidate_tag("tag", name)
+
+    async def takeover(self, name):
+        await self.block(name, takeover=1)
+
+    async def contended_takeover(self, name):
+        await self.contended(name, takeover=1)
+
+    async def elect(self, name):
+        assert await self.client.election(name).run(one) == 1
+
+    async def watch(self, name):
+        async with contextlib.aclosing(self.client.election("bystander").watch()) as leaders:
+            assert await anext(leaders)
+
+    async def wait_lost(self, name):
+        async with self.client.lock(name) as lease:
+            assert not await lease.wait_lost(0.001)
+
+    async def latch(self, name):
+        latch = self.client.latch(name, 2)
+        await latch.arrive("first")
+        with contextlib.suppress(LockTimeout):
+            await latch.wait(0.003)
+        await latch.arrive("second")
+        await latch.wait()
+
+    async def rate_limit(self, name):
+        for _ in range(2):
+            await self.client.rate_limit(name, 1, per=0.003).acquire()
+
+    async def history(self, name):
+        assert await self.client.history(name) == []
