@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -36,6 +37,7 @@ class _Candidacy:
         self._setback: Exception | None = None
         self._lease: Lease | AsyncLease | None = None
         self._failed_while_leading = False
+        self._pid = os.getpid()  # to a forked child the lease is lost, but the child is no candidate
 
     @contextlib.contextmanager
     def round(self) -> Iterator[None]:
@@ -51,7 +53,8 @@ class _Candidacy:
                 isinstance(error, LockLost) and not self._lease
             )
             has_time = self._lease or now() < self._standing_since + self._lock._options.timeout
-            if from_signal_handler(error) or not (is_deposed or (is_outage and has_time)):
+            stands_again = os.getpid() == self._pid and (is_deposed or (is_outage and has_time))
+            if from_signal_handler(error) or not stands_again:
                 raise
             if not isinstance(error, LockLost | LockUnavailable):
                 log.warning(

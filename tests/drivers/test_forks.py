@@ -211,3 +211,23 @@ async def inherit_a_cache(world, how):
 
 async def test_a_child_has_its_own_local_tier(world, how):
     alone(inherit_a_cache, world, how)
+
+
+def fail_in_a_leaders_child(url):
+    parent = os.getpid()
+
+    def lead(_lease):
+        if os.getpid() != parent:
+            os._exit(1)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork() or 1 / 0
+
+    try:
+        worker = redislock.Client(url).election("a").run(lead)
+    except ZeroDivisionError:
+        os._exit(0)
+    assert os.waitpid(worker, 0)[1] == 0, "the child became a leader"
+
+
+def test_a_leaders_child_does_not_stand_for_election(server):
+    alone(fail_in_a_leaders_child, server.url)
