@@ -31,8 +31,8 @@ def with_id(id: str | None, options: WaitOptions) -> WaitOptions:
 class _Candidacy:
     """Decides, after each round of standing and leading, whether there is another."""
 
-    def __init__(self, lock: Lock | AsyncLock, session: Session) -> None:
-        self._lock, self._session, self._outage = lock, session, election.Outage()
+    def __init__(self, lock: Lock | AsyncLock) -> None:
+        self._lock, self._outage = lock, election.Outage()
         self._standing_since = self._round_began = now()
         self._setback: Exception | None = None
         self._lease: Lease | AsyncLease | None = None
@@ -72,12 +72,12 @@ class _Candidacy:
             self._failed_while_leading = not lease.lost
             raise
 
-    def announce(self) -> Steps[None]:
-        return election.announce(self._session, self._lock._keys[0], self._lock._options.ttl)
+    def announce(self, session: Session) -> Steps[None]:
+        return election.announce(session, self._lock._keys[0], self._lock._options.ttl)
 
-    def pause(self) -> Steps[None]:
+    def pause(self, session: Session) -> Steps[None]:
         if isinstance(self._setback, LockUnavailable):
-            yield from self._outage.endure(self._session, self._setback)
+            yield from self._outage.endure(session, self._setback)
         yield sleep(self._round_began + SHORTEST_ROUND - now())
 
 
@@ -103,16 +103,16 @@ class Election(BaseElection[Lock]):
         """
         if not callable(lead) or inspect.iscoroutinefunction(lead):
             raise TypeError(f"run() takes a `def` that is given the lease, not {shown(lead)}")
-        session, driver = self._lock._client._engine()
-        candidacy = _Candidacy(self._lock, session)
+        client, candidacy = self._lock._client, _Candidacy(self._lock)
         while True:
+            session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
                 with candidacy.round(), self._lock as lease, candidacy.term(lease):
-                    driver.run(candidacy.announce())
+                    driver.run(candidacy.announce(session))
                     return lead(lease)
             finally:
-                driver.run(candidacy.announce())
-            driver.run(candidacy.pause())
+                driver.run(candidacy.announce(session))
+            client._run(candidacy.pause)
 
     def leader(self) -> str | None:
         """The id of the leader, or None."""
@@ -137,18 +137,18 @@ class AsyncElection(BaseElection[AsyncLock]):
         """
         if not callable(lead):
             raise TypeError(f"run() takes an `async def` that is given the lease, not {shown(lead)}")
-        session, driver = self._lock._client._engine()
-        candidacy = _Candidacy(self._lock, session)
+        client, candidacy = self._lock._client, _Candidacy(self._lock)
         while True:
+            session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
                 with candidacy.round():
                     async with self._lock as lease:
                         with candidacy.term(lease):
-                            await driver.run(candidacy.announce())
+                            await driver.run(candidacy.announce(session))
                             return await lead(lease)
             finally:
-                await driver.run(candidacy.announce())
-            await driver.run(candidacy.pause())
+                await driver.run(candidacy.announce(session))
+            await client._run(candidacy.pause)
 
     async def leader(self) -> str | None:
         """The id of the leader, or None."""

@@ -5,6 +5,9 @@ import pytest
 import redislock
 from redislock import LockTimeout
 
+from ..support.deployments import wait_for
+from ..support.world import session_of
+
 
 def test_those_made_before_configure_use_its_prefix(server, db):
     with redislock.Client() as client:
@@ -26,3 +29,20 @@ async def test_advance_moves_a_window_and_expires_a_latch(server, client):
     assert [await limit.try_acquire() for _ in range(2)] == [True, False]
     with pytest.raises(LockTimeout):
         await latch.wait(0)
+
+
+def test_a_candidate_outlives_a_later_configure(server):
+    redislock.configure(server.url)
+    with redislock.Client() as client:
+        first, terms = session_of(client), []
+
+        def lead(lease):
+            terms.append(lease)
+            if len(terms) == 1:
+                redislock.configure(server.url, ttl=20)
+                lease.release()
+                wait_for(lambda: first.closed)
+                raise redislock.LockUnavailable("an outage")
+
+        client.election("a").run(lead)
+    assert len(terms) == 2
