@@ -104,6 +104,8 @@ def _load_or_wait(
         for key, each in answers.items()
         if not isinstance(each, NoClaim)
     }
+    if any(claims.values()) and not (guard.flights.has_free_permit or is_nested()):
+        claims = {key: each for key, each in claims.items() if each}  # a load with a permit may need these
     if None in claims.values():
         visit.flight = Flight(next(iter(claims)))
         if not is_nested():  # the load that encloses it may have the last permit

@@ -67,6 +67,10 @@ class Flights:
                 raise LockTimeout(f"cache key {key!r} is still being loaded by another caller", name=key)
         return flight
 
+    @property
+    def has_free_permit(self) -> bool:
+        return len(self._loading) < self._max_loads
+
     def await_permit(self, flight: Flight, deadline: float) -> Steps[None]:
         self._line.append(flight)
         self._admit()

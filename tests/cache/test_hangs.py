@@ -5,6 +5,7 @@ import pytest
 from redislock import Deadlock
 from redislock.cache.downloads import Downloads
 
+from ..support.deployments import Cluster, connect
 from ..transport.upsets import SLACK, timed
 
 
@@ -57,3 +58,29 @@ async def test_a_cycle_of_loaders_raises_while_redis_is_down_too(world, caches, 
     for reader in readers:
         with pytest.raises(Deadlock):
             await reader
+
+
+async def test_a_batch_keeps_no_claim_while_it_waits_for_its_turn_to_load(world, caches):
+    """One shard is down. The load that has the only turn needs a key of the batch, on a shard that is up."""
+    with Cluster(node_timeout_ms=60000) as cluster:
+        cache, keys = caches(cluster.url, max_loads=1), [f"k{n}" for n in range(30)]
+        down = [key for key in keys if cluster.owner(f"cache:{key}") is cluster.servers[2]]
+        up, row, began = next(key for key in keys if key not in down), caches.row(), []
+        await cache.get_or_load("warm-up", row.load, ttl=60)
+        cluster.servers[2].kill()
+
+        async def load():
+            began.append(True)
+            await world.until(lambda: any(connect(each).keys("*}fence") for each in cluster.servers[:2]))
+            return await cache.get_or_load(up, row.load, ttl=60)
+
+        async def load_many(missing):
+            return dict.fromkeys(missing, "old")
+
+        for each in cluster.servers[:2]:
+            connect(each).flushall()
+        single = world.spawn(cache.get_or_load(down[0], caches.function(load), ttl=60))
+        await world.until(lambda: began)
+        batch = world.spawn(cache.get_many([up, down[1]], caches.function(load_many), ttl=60))
+        await world.until(lambda: single.done() and batch.done(), 3 + SLACK)
+        assert await single == "old" and await batch == {up: "old", down[1]: "old"}
