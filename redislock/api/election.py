@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -30,12 +31,13 @@ def with_id(id: str | None, options: WaitOptions) -> WaitOptions:
 class _Candidacy:
     """Decides, after each round of standing and leading, whether there is another."""
 
-    def __init__(self, lock: Lock | AsyncLock, session: Session) -> None:
-        self._lock, self._session, self._outage = lock, session, election.Outage()
+    def __init__(self, lock: Lock | AsyncLock) -> None:
+        self._lock, self._outage = lock, election.Outage()
         self._standing_since = self._round_began = now()
         self._setback: Exception | None = None
         self._lease: Lease | AsyncLease | None = None
         self._failed_while_leading = False
+        self._pid = os.getpid()  # to a forked child the lease is lost, but the child is no candidate
 
     @contextlib.contextmanager
     def round(self) -> Iterator[None]:
@@ -51,7 +53,8 @@ class _Candidacy:
                 isinstance(error, LockLost) and not self._lease
             )
             has_time = self._lease or now() < self._standing_since + self._lock._options.timeout
-            if from_signal_handler(error) or not (is_deposed or (is_outage and has_time)):
+            stands_again = os.getpid() == self._pid and (is_deposed or (is_outage and has_time))
+            if from_signal_handler(error) or not stands_again:
                 raise
             if not isinstance(error, LockLost | LockUnavailable):
                 log.warning(
@@ -69,12 +72,12 @@ class _Candidacy:
             self._failed_while_leading = not lease.lost
             raise
 
-    def announce(self) -> Steps[None]:
-        return election.announce(self._session, self._lock._keys[0], self._lock._options.ttl)
+    def announce(self, session: Session) -> Steps[None]:
+        return election.announce(session, self._lock._keys[0], self._lock._options.ttl)
 
-    def pause(self) -> Steps[None]:
+    def pause(self, session: Session) -> Steps[None]:
         if isinstance(self._setback, LockUnavailable):
-            yield from self._outage.endure(self._session, self._setback)
+            yield from self._outage.endure(session, self._setback)
         yield sleep(self._round_began + SHORTEST_ROUND - now())
 
 
@@ -100,16 +103,16 @@ class Election(BaseElection[Lock]):
         """
         if not callable(lead) or inspect.iscoroutinefunction(lead):
             raise TypeError(f"run() takes a `def` that is given the lease, not {shown(lead)}")
-        session, driver = self._lock._client._engine()
-        candidacy = _Candidacy(self._lock, session)
+        client, candidacy = self._lock._client, _Candidacy(self._lock)
         while True:
+            session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
                 with candidacy.round(), self._lock as lease, candidacy.term(lease):
-                    driver.run(candidacy.announce())
+                    driver.run(candidacy.announce(session))
                     return lead(lease)
             finally:
-                driver.run(candidacy.announce())
-            driver.run(candidacy.pause())
+                driver.run(candidacy.announce(session))
+            client._run(candidacy.pause)
 
     def leader(self) -> str | None:
         """The id of the leader, or None."""
@@ -134,18 +137,18 @@ class AsyncElection(BaseElection[AsyncLock]):
         """
         if not callable(lead):
             raise TypeError(f"run() takes an `async def` that is given the lease, not {shown(lead)}")
-        session, driver = self._lock._client._engine()
-        candidacy = _Candidacy(self._lock, session)
+        client, candidacy = self._lock._client, _Candidacy(self._lock)
         while True:
+            session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
                 with candidacy.round():
                     async with self._lock as lease:
                         with candidacy.term(lease):
-                            await driver.run(candidacy.announce())
+                            await driver.run(candidacy.announce(session))
                             return await lead(lease)
             finally:
-                await driver.run(candidacy.announce())
-            await driver.run(candidacy.pause())
+                await driver.run(candidacy.announce(session))
+            await client._run(candidacy.pause)
 
     async def leader(self) -> str | None:
         """The id of the leader, or None."""

@@ -5,9 +5,11 @@ import time
 import pytest
 
 from redislock import LockError, LockTimeout
+from redislock.locks.takeover import Takeovers
 
 from ..cli.test_doctor import restricted
 from ..support.deployments import Cluster, Independent, Sentinel, connect, wait_for
+from ..support.world import session_of
 from ..transport.network import command
 from ..transport.upsets import GRACE, SLACK, crash, timed
 
@@ -174,3 +176,26 @@ def test_a_command_outlives_a_reconnection_but_not_a_long_gap(proxy, db):
         assert process.poll() is None
         proxy.go_down()
         assert process.wait(1.5 + SLACK) == 76
+
+
+async def test_a_holder_that_gives_up_its_subscription_is_left_to_its_ttl(world, server, client, monkeypatch):
+    """It may subscribe, and learns only at its first ping that it may not publish."""
+    monkeypatch.setattr("redislock.transport.subscriber.QUIET_TOO_LONG", 0.1)
+    mute = world.client(restricted(server, "-publish"))
+    lease = await mute.lock("a", takeover=QUICK).acquire()
+    await world.until(lambda: not session_of(mute).servers.transports[0].shard(0).can_push)
+    with pytest.raises(LockTimeout):
+        await client.lock("a", takeover=QUICK).acquire(3 * QUICK)
+    assert lease.held
+
+
+async def test_a_signal_as_a_waiter_starts_to_look_does_not_stop_later_ones(child, client, monkeypatch):
+    def interrupted(*_arguments):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    holder_of(child).kill()
+    monkeypatch.setattr(Takeovers, "_keep_looking", interrupted)
+    with pytest.raises(ZeroDivisionError):
+        await client.lock("a", takeover=QUICK).acquire()
+    assert await client.lock("a", takeover=QUICK).acquire(QUICK + SLACK)
