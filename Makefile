@@ -2,10 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: test compat environments demo lint bench chaos matrix server prometheus
+.PHONY: test faults compat environments demo lint bench chaos matrix server prometheus
+
+# These wait out failovers and slow links, or keep a processor busy for seconds.
+FAULTS := tests/test_chaos.py tests/drivers/test_signals.py \
+	$(foreach name,cluster replicas trust slow_links slow_connecting,tests/transport/test_$(name).py)
 
 test: .venv/dev server
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 5 $(addprefix --ignore=,$(FAULTS)) $(ARGS)
+
+faults: .venv/dev server
+	$(BIN)/pytest -n 4 $(FAULTS) $(ARGS)
 
 compat: .tools/released/installed .venv/dev server
 	$(BIN)/pytest -n 4 tests/compat $(ARGS)

@@ -7,7 +7,7 @@ from ..runtime import now
 from .entries import Tags
 
 LONGEST_LIFE = 60.0  # bounds the harm of a change that nobody announced, such as a flush
-LONGEST_PAUSE = 2.5  # between ticks. After a longer one, invalidations may lie unread or be lost.
+LONGEST_PAUSE = 1.5  # between ticks. After a longer one, invalidations may lie unread or be lost.
 TAG_MESSAGE = "~rl{tag}"  # before a tag, where a message otherwise is a key
 MOST_DROPPED_TAGS = 10_000
 

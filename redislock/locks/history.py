@@ -109,14 +109,16 @@ class _Writer:
             del events[next(iter(events))]
         if not self._is_running:
             self._transport.site.runtime.spawn(self._write())
-            self._is_running = True
 
     def hurry(self) -> None:
         self._pause.set()
 
     def _write(self) -> Steps[None]:
+        if self._is_running:
+            return
         site, failures = self._transport.site, 0
         try:
+            self._is_running = True
             while self.unwritten and not site.runtime.stopped:
                 key, events = next(iter(self.unwritten.items()))
                 batch = dict(islice(events.items(), BATCH))

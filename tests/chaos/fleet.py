@@ -14,6 +14,7 @@ from ..support import network
 
 SEATS = 4  # sync and async, each once directly and once through the proxies
 PROXIED = (2, 3)
+HASTY = (1, 2)  # with confirm_release=False: one of each interface, and of each route
 PROGRAM = "from tests.chaos import hooks; hooks.install(); from tests.chaos import worker; worker.main()"
 
 
@@ -34,6 +35,7 @@ class Worker(subprocess.Popen):
         self.is_proxied, self.is_async = seat in PROXIED, bool(seat % 2)
         self.actors, self._orders_given = actors_of(label, paces), 0
         orders = {**orders, "label": label, "actors": self.actors, "is_async": self.is_async}
+        orders["is_hasty"] = seat in HASTY
         command = [*command_for(orders["library"]), json.dumps(orders)]
         with (self.folder / f"{label}.errors").open("wb") as errors:
             super().__init__(

@@ -41,7 +41,8 @@ def make_client(world, orders):
         return RedisPyClient(world, orders["urls"][0])
     if len(orders["urls"]) > 1:
         return world.quorum(orders["urls"])
-    return world.client(orders["urls"][0], replicas=orders["replicas"], ttl=orders["ttl"])
+    more = {"confirm_release": False} if orders["library"] == "redislock" and orders["is_hasty"] else {}
+    return world.client(orders["urls"][0], replicas=orders["replicas"], ttl=orders["ttl"], **more)
 
 
 class Process:

@@ -17,7 +17,7 @@ KEYS = [f"key:{number}" for number in range(300)]  # more than one batch
 LARGE = "x" * 40_000  # so that its download is shared
 
 BLOCKS = ["block", "decorator", "top_level", "reentrant", "contended", "time_out"]
-SHARED = ["lock_all", "semaphore", "reader"]
+SHARED = ["unconfirmed", "lock_all", "semaphore", "reader"]
 LEASES = ["with_lease", "acquire", "try_acquire", "extend", "call", "hand_on"]
 ADMIN = ["inspect", "list", "locked", "force_release"]
 CACHE = ["miss", "hit", "cached", "write", "invalidate", "warm", "add_many", "build"]
@@ -67,6 +67,10 @@ class Operations:
         for _ in range(4):
             with self.client.lock(name, **options):
                 time.sleep(0.001)
+
+    def unconfirmed(self, name):
+        self.block(name, confirm_release=False)
+        self.block(name, confirm_release=False, timeout=5)
 
     def time_out(self, name):
         with contextlib.suppress(LockTimeout):
@@ -235,6 +239,10 @@ class AsyncOperations:
         for _ in range(4):
             async with self.client.lock(name, **options):
                 await asyncio.sleep(0.001)
+
+    async def unconfirmed(self, name):
+        await self.block(name, confirm_release=False)
+        await self.block(name, confirm_release=False, timeout=5)
 
     async def time_out(self, name):
         with contextlib.suppress(LockTimeout):

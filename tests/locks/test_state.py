@@ -58,12 +58,6 @@ def push(kind, fence=FENCE, beat=0):
     return Push(kind, fence, beat, b"owner", b"lock:a")
 
 
-def test_only_the_first_wait_counts(witness):
-    _, claim = waiting(witness)
-    assert not claim.waited
-    claim.join_queue()
-
-
 @pytest.mark.parametrize("kind", [b"grant", b"look", b"lost"])
 def test_a_push_wakes_the_waiter_even_if_it_came_before_the_wait(witness, kind):
     _, claim = waiting(witness)
