@@ -24,6 +24,8 @@ for row in $ROWS; do
     *) create "$pythons" "python=$python" ;;
     esac
     [ -d "$venv" ] || "$pythons/bin/python" -m venv "$venv"
+    # Celery first: with everything at once, pip searches for minutes for one that accepts an old redis-py.
+    "$venv/bin/pip" install --quiet 'celery[redis]' "$client"
     "$venv/bin/pip" install --quiet --upgrade --editable '.[test]' "$client"
     # Under this name it comes before any other server on PATH.
     [ -e "$servers/bin/redis-server" ] || ln -s valkey-server "$servers/bin/redis-server"
