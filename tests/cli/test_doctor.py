@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from redislock.runtime import now
+
 from ..support.deployments import Replicated, Sentinel, connect, leftovers, wait_for
 from ..transport.upsets import evict_a_bystander, slow_to_load
 
@@ -70,6 +72,15 @@ def test_missing_rights(doctor, server, rule, status, check, level):
     actual, problems = doctor("--url", restricted(server, rule))
     problems.pop("persistence", None)
     assert (actual, problems) == (status, {check: level})
+
+
+def test_a_subscription_that_begins_late_is_waited_for(doctor, monkeypatch):
+    def start(self):
+        self._site.runtime.call_at(now() + 0.2, self._connect)
+        self.dormant = False
+
+    monkeypatch.setattr("redislock.transport.subscriber.Subscriber.start", start)
+    assert doctor() == (0, {"persistence": "warning"})
 
 
 def test_latency_is_judged_against_the_ttl(cli, proxy):

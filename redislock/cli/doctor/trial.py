@@ -57,7 +57,7 @@ def _share(client: Client, name: str) -> None:
 
 def _pushes(primary: Primary) -> Finding:
     subscriber, channel = primary.node.subscriber, primary.node.site.owner.channel
-    _soon(lambda: subscriber.address or not subscriber.wire)
+    _soon(lambda: subscriber.address or subscriber.is_closed)
     if primary.ask("PUBLISH", channel, "") and primary.ask("PUBSUB", "NUMSUB", channel):
         return Finding("pushes", Level.OK, "waiters and holders are told at once")
     detail = "pub/sub does not work, so waiters poll and a holder learns of a force-release late"
