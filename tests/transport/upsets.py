@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from redislock.cache import AsyncBloomFilter, BloomFilter
 
 from ..support.deployments import Replicated, await_replicas, wait_for
@@ -105,5 +107,7 @@ class Distant(Replicated):
 
 def slow_to_load(db, seconds):
     """Fills a server. Returns the arguments with which another takes that long to load its data."""
+    if db.info("server")["redis_version"].startswith("6."):
+        pytest.skip("Redis 6.2 has no setting that makes it answer while it loads so little data")
     db.mset({f"row:{n}": os.urandom(1024) for n in range(200)})
     return "--key-load-delay", seconds * 5000, "--loading-process-events-interval-bytes", 1024
