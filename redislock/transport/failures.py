@@ -20,6 +20,7 @@ _TRANSIENT = {DOWN, SILENT, CONNECTING, LOCAL, PROXY, UNREPLICATED, DOUBTED, BAR
 _TRANSIENT |= {"READONLY", "LOADING", "BUSY"}
 _TRANSIENT |= {"MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "MOVED", "ASK", "NOSCRIPT"}
 _WRAPPED = re.compile(r"^ERR Error running script.*?: -([A-Z]{3,} .*)", re.DOTALL)  # as Redis 6.2 words it
+_DENIED_IN_SCRIPT = "The user executing the script can't"  # as Redis 6.2 words it, with no word of ACLs
 # Envoy's errors have no code, and twemproxy's are the system's text for what befell its own connection.
 _OF_A_PROXY = re.compile(r"[a-z]|ERR (upstream|no upstream|Connection|Broken pipe|Operation timed out)")
 ADVICE = {
@@ -50,6 +51,8 @@ class Failure(NamedTuple):
     def from_reply(cls, message: str) -> "Failure":
         if wrapped := _WRAPPED.match(message):
             message = wrapped[1]
+        if message.startswith("ERR") and _DENIED_IN_SCRIPT in message:
+            return cls("NOPERM", message.strip())
         if message.startswith(("unsupported command", "unknown command", "invalid request")):
             return cls("ERR", message.strip())
         if _OF_A_PROXY.match(message):

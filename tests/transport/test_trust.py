@@ -16,6 +16,7 @@ from redislock.transport.trust import inquiries
 
 from ..support.deployments import Cluster, Sentinel, await_replicas, connect, wait_for
 from ..support.world import real, session_of
+from .upsets import loading_slowly
 
 KEEPS_SNAPSHOT = ("--dbfilename", "kept.rdb")
 
@@ -45,7 +46,7 @@ async def test_the_grace_of_a_cluster_node_begins_when_it_takes_writes(world):
 
 
 async def test_a_caller_that_has_waited_through_a_long_load_is_granted_after_the_grace(world):
-    slowly = ("--key-load-delay", 1000, "--loading-process-events-interval-bytes", 1024)
+    slowly = loading_slowly(connect(world.server), 1000)
     with Server(*KEEPS_SNAPSHOT, *slowly) as server:
         client, db = await world.listening(server.url), connect(server)
         db.mset(dict.fromkeys(range(2000), "x" * 10))
@@ -93,7 +94,7 @@ async def test_every_lease_is_written_back_before_any_waits_to_be_vouched_for(wo
 
 
 async def test_a_server_that_is_greeted_before_it_has_loaded_a_key_may_yet_load_a_stale_value(world):
-    slowly = ("--key-load-delay", 1000, "--loading-process-events-interval-bytes", 1024)
+    slowly = loading_slowly(connect(world.server), 1000)
     with Server(*KEEPS_SNAPSHOT, *slowly) as server:
         db, cache = connect(server), cache_of(world, world.client(server.url + "/1"))
         await cache.get_or_load("k", returning(world, "old"), ttl=60)

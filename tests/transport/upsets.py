@@ -105,9 +105,14 @@ class Distant(Replicated):
         link.round_trip = 0.3
 
 
-def slow_to_load(db, seconds):
-    """Fills a server. Returns the arguments with which another takes that long to load its data."""
+def loading_slowly(db, microseconds):
+    """The arguments with which a server of `db`'s version takes that long for each key, and answers."""
     if db.info("server")["redis_version"].startswith("6."):
         pytest.skip("Redis 6.2 has no setting that makes it answer while it loads so little data")
+    return "--key-load-delay", microseconds, "--loading-process-events-interval-bytes", 1024
+
+
+def slow_to_load(db, seconds):
+    """Fills a server. Returns the arguments with which another takes that long to load its data."""
     db.mset({f"row:{n}": os.urandom(1024) for n in range(200)})
-    return "--key-load-delay", seconds * 5000, "--loading-process-events-interval-bytes", 1024
+    return loading_slowly(db, seconds * 5000)
