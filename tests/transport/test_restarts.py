@@ -169,6 +169,7 @@ async def test_a_quorum_keeps_its_holder_when_most_nodes_restart(world):
 async def test_a_promoted_replica_has_no_grace_and_keeps_its_cached_values(world):
     with Replicated() as pair:
         await Table(world, world.client(pair.url)).read()
+        await world.until(lambda: connect(pair.replicas[0]).keys("*value:*"))  # no store waits for a replica
         pair.primary.kill()
         connect(pair.replicas[0]).replicaof("NO", "ONE")
         client = world.client(pair.replicas[0].url, restart_grace=60)
