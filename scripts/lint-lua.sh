@@ -7,7 +7,8 @@ from pathlib import Path
 from redislock.transport.requests import Script
 import redislock.cache.protocol as cache, redislock.locks.scripts as locks
 import redislock.coordination.latch as latch, redislock.coordination.rate_limit_protocol as rate
-for script in (vars(locks) | vars(cache) | vars(latch) | vars(rate)).values():
+import redislock.jobs.protocol as jobs
+for script in (vars(jobs) | vars(locks) | vars(cache) | vars(latch) | vars(rate)).values():
     if isinstance(script, Script):
         Path("build/lua", script.name + ".lua").write_bytes(script.source)
 '

@@ -3,8 +3,10 @@
 --
 -- VALUE is "rc1 <kind> <ms it may be served stale> <payload>". FAILURES tells waiters why a load failed.
 -- STAMPS has the versions that a value's tags had before it was loaded.
+-- UNSAVED is "<version> <ttl in ms> <entry>": a write-behind that the database does not have yet.
 
-local VALUE, FAILURES, STAMPS = KEYS[7], KEYS[8], KEYS[9]
+local VALUE, FAILURES, STAMPS, UNSAVED = KEYS[7], KEYS[8], KEYS[9], KEYS[10]
+local UNSAVED_STAMPS = 'unsaved' -- in STAMPS while VALUE is a copy of that
 
 local function is_loader(owner)
   return owner and string.sub(owner, -5) == ' load'

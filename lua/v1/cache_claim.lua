@@ -4,7 +4,11 @@
 -- Reply  as acquire.lua, or {"value", entry, ms to live}, or {"failed", why}
 
 do
-  local owner = ARGV[1]
+  local owner, unsaved = ARGV[1], redis.call('GET', UNSAVED)
+  if unsaved then -- the database is behind, so nobody may load
+    redis.call('DEL', VALUE) -- a removal first, for maxmemory
+    store(string.match(unsaved, '^%d+ %d+ (.*)$'), '0', UNSAVED_STAMPS)
+  end
   local entry, ttl = redis.call('GET', VALUE), redis.call('PTTL', VALUE)
   local stale = entry and string.match(entry, '^rc1 [vn] (%d+) ')
   local fresh = stale and (ttl < 0 or ttl - stale > tonumber(ARGV[5]))

@@ -11,7 +11,7 @@ import msgspec
 
 from ..errors import LockError
 from ..runtime import from_signal_handler
-from ..values import LARGEST_VALUE, Codec
+from ..values import LARGEST_VALUE, Codec, loads_evolved
 
 PLAIN = b"rc1 v 0 "  # a value that is fresh for as long as its key lives
 NOTHING = b"rc1 n 0 "  # the loader returned None
@@ -71,6 +71,18 @@ def decode(entry: bytes, codec: Codec) -> Any:
         if from_signal_handler(error):
             raise
         return Unreadable(error)
+
+
+def decode_unsaved(key: str, entry: bytes, codec: Codec) -> Any:
+    """A write-behind cannot be loaded again, so it is fitted to a type that has changed."""
+    try:
+        return None if entry.startswith(NOTHING) else loads_evolved(codec, entry[len(PLAIN) :])
+    except Exception as error:
+        if from_signal_handler(error):
+            raise
+        raise LockError(
+            f"the unsaved value of cache key {key!r} does not fit the type; set it again"
+        ) from error
 
 
 def is_whole(entry: bytes) -> bool:

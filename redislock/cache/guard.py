@@ -58,8 +58,8 @@ class Guard(Store):
 
     def reject(
         self, visit: Visit, unreadable: dict[str, tuple[bytes, Unreadable]], policy: Policy
-    ) -> Steps[dict[str, Failure | None]]:
-        """What no longer decodes, as after a deploy, is a miss."""
+    ) -> Steps[dict[str, Reading]]:
+        """What no longer decodes, as after a deploy, is a miss; unless the database does not have it yet."""
         for key, (entry, (error,)) in unreadable.items():
             if visit.loaded.get(key) is entry:
                 raise TypeError(f"the codec cannot read what it wrote for {key!r}: {error}") from error
@@ -72,11 +72,15 @@ class Guard(Store):
                     type(error).__name__,
                 )
             self.forget(key)
-        return (
-            yield from self.reader.discard(
-                {key: (entry, protocol.ANY_STAMPS) for key, (entry, _) in unreadable.items()}
-            )
+        found = yield from self.reader.discard(
+            {key: (entry, protocol.ANY_STAMPS) for key, (entry, _) in unreadable.items()}
         )
+        for key, each in found.items():
+            if isinstance(each, Found):
+                value = yield from invoke(partial(entries.decode_unsaved, key, each.entry, policy.codec))
+                encoding = partial(entries.encode, key, value, policy.codec, 0, False)
+                each.entry = visit.loaded[key] = yield from invoke(encoding)
+        return found
 
     def _obtain(
         self, visit: Visit, key: str, tags: Tags, load: Load, policy: Policy, found: Reading

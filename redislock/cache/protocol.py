@@ -47,6 +47,11 @@ class Stored(NamedTuple):
     def is_tagged(self) -> bool:
         return entries.is_tagged(self.entry)
 
+    @property
+    def is_unsaved(self) -> bool:
+        """A write-behind is newer than anything that could be loaded, whatever has become of its tags."""
+        return self.stored_stamps == b"unsaved" and not self.is_tagged
+
     def stamps(self) -> Stamps | None:
         """None if it should have some, and they are gone."""
         return entries.read_stamps(self.stored_stamps) if self.is_tagged else {}
@@ -66,7 +71,7 @@ _READ: Kind[Stored | None] = Kind(
     lambda reply, _at, _: reply and Stored(reply[0], reply[1], reply[2] or b""), READ, bulky=True
 )
 _STAMP: Kind[str] = Kind(lambda reply, _at, _: reply.decode(errors="replace"), STAMP)
-_DISCARD: Kind[None] = Kind(lambda _reply, _at, _: None, DISCARD)
+_DISCARD = Kind(lambda reply, _at, _: bool(reply == 2), DISCARD)
 _INVALIDATE_TAG = Kind(lambda _reply, _at, _: True, INVALIDATE_TAG, is_positive)
 _CLAIM = Kind(_read_claim, CLAIM, is_positive, bulky=True)
 _WRITE = Kind(read_acquire, ACQUIRE, is_positive)  # unlike a user's lock, it heeds no grace or eviction
@@ -140,7 +145,8 @@ def stamp(keyspace: Keyspace, tag: str, version: bytes, life: float) -> Request[
     return _run(_STAMP, slot, (key,), version, b"0" if life == math.inf else milliseconds(life))
 
 
-def discard(place: Place, entry: bytes, stamps: bytes) -> Request[None]:
+def discard(place: Place, entry: bytes, stamps: bytes) -> Request[bool]:
+    """Its reply says whether the entry stays, as a write-behind that has not been saved."""
     slot, key, _ = place
     return _run(_DISCARD, slot, (key, _stamps_key(key)), entry[:COMPARED], b"%d" % len(entry), stamps)
 

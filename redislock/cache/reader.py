@@ -94,7 +94,7 @@ class Reader:
                 found[key] = each
             elif (fresh_for := entries.fresh_for(key, each.entry, each.ttl_ms)) is None:
                 found[key] = None
-            elif (stands := _stands(stamps[key], wanted[key], versions)) is True:
+            elif (stands := each.is_unsaved or _stands(stamps[key], wanted[key], versions)) is True:
                 found[key] = Found(each.entry, fresh_for, asked_at)
                 # A local hit cannot slide the expiry or start a refresh, so Redis must be asked in time.
                 life = fresh_for / 2 if policy.slide else fresh_for - policy.refresh_early
@@ -105,12 +105,13 @@ class Reader:
                 found[key] = stands
         return found | (yield from self.discard(void)) if void else found
 
-    def discard(self, unusable: dict[str, tuple[bytes, bytes]]) -> Steps[dict[str, Failure | None]]:
-        """Given each entry and its stamps. While one is there, nobody is let in to load."""
+    def discard(self, unusable: dict[str, tuple[bytes, bytes]]) -> Steps[dict[str, Reading]]:
+        """Given each entry and its stamps. While one is there, nobody may load. An unsaved one stays."""
         requests = [protocol.discard(self.places[key], *each) for key, each in unusable.items()]
+        asked_at = now()
         replies = yield from self.transport.request_many(requests, 0)
         return {
-            key: reply if isinstance(reply, Failure) else None
+            key: Found(unusable[key][0], math.inf, asked_at) if reply is True else reply or None
             for key, reply in zip(unusable, replies, strict=True)
         }
 

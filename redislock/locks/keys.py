@@ -95,7 +95,7 @@ class Keyspace:
             slot,
             own[0],
             pack_words(own),
-            (stem + b"value:" + name, stem + b"failures:" + name, stem + b"stamps:" + name),
+            tuple([stem + kind + name for kind in (b"value:", b"failures:", b"stamps:", b"unsaved:")]),
         )
 
     def stem(self, slot: int) -> bytes:

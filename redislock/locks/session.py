@@ -85,12 +85,13 @@ class Session:
         keep: Callable[[Claim], object],
         where: bytes,
         mark: bytes = b"",
+        kind: type[Claim] = Claim,
     ) -> Claim:
         """`keep` gets it first, so that no interruption leaves a claim here that nobody will end."""
         if self.closed:
             self.require_open()
         owner = b"%b%b-%d%b %b %b" % (mark, self._id, next(self._serial), where, self._process, options.label)
-        keep(claim := Claim(owner, keys, options, self._on_end))
+        keep(claim := kind(owner, keys, options, self._on_end))
         self.claims[owner] = claim
         return claim
 

@@ -26,7 +26,8 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local untouched = {}
-for kind in string.gmatch('queue lapses fence server presence rate-rules rate-queue', '%S+') do
+local kinds = 'queue lapses fence server presence rate-rules rate-queue jobs-receipt'
+for kind in string.gmatch(kinds, '%S+') do
   untouched[kind] = true
 end
 
@@ -69,6 +70,17 @@ local function age_admissions(key)
   end
 end
 
+-- Due times and leases are in µs. A due time is negated while its key is being worked on.
+local function age_jobs(key, are_leases)
+  local jobs = redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')
+  for i = 1, #jobs, 2 do
+    local at = tonumber(jobs[i + 1])
+    local sooner = math.max(math.abs(at) - passed * 1000, 1) * (at < 0 and -1 or 1)
+    local lease_ends = are_leases and (now + aged(at / 1000 - now, jobs[i])) * 1000
+    redis.call('ZADD', key, string.format('%.0f', lease_ends or sooner), jobs[i])
+  end
+end
+
 for _, key in ipairs(redis.call('KEYS', '*')) do
   local prefix, kind, name = string.match(key, '^(.-)~rl{%d+}([%l-]+):?(.*)$')
   kind = kind and string.gsub(kind, '^load%-', '')
@@ -77,6 +89,9 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     age_sharers(key, prefix .. name)
   elseif kind == 'rate' then
     age_admissions(key)
+  elseif kind == 'jobs-due' or kind == 'jobs-running' then
+    age_jobs(key, kind == 'jobs-running')
+    redis.call('PUBLISH', prefix .. '~rl{}jobs:' .. name, 'look')
   elseif kind == 'waiters' then
     wake_waiters(key)
   elseif life >= 0 and not untouched[kind or ''] then
