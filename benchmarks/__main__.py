@@ -10,7 +10,7 @@ import redis
 
 from redislock.testing import Server
 
-from . import cache, chart, coordination_rows, family, lone, operations, scale, soak, topologies
+from . import cache, chart, coordination_rows, family, job_rows, lone, operations, scale, soak, topologies
 from .harness import Row
 
 GROUPS = {
@@ -26,6 +26,7 @@ GROUPS = {
     "takeover": coordination_rows.takeover,
     "cache": cache.rows,
     "rate-limit": coordination_rows.rate_limit,
+    "jobs": job_rows.rows,
     "scale": scale.rows,
     "operations": operations.rows,
     "cli": operations.cli_rows,

@@ -89,6 +89,39 @@ def force_release(deployment: Deployment, **options: Any) -> int:
     return force_release(deployment, **options)
 
 
+@redislock.command(short_help="Show a queue's jobs; retry or drop the dead ones.")
+@click.argument("name")
+@click.option("--retry", multiple=True, metavar="ID|all", help="Make a dead job due again.")
+@click.option("--drop", multiple=True, metavar="ID|all", help="Delete a dead job.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before --drop all.")
+@click.option(
+    "--limit", type=click.IntRange(0, 10**6), default=20, metavar="N", help="Show N dead jobs.  [default: 20]"
+)
+@with_deployment
+@json_option
+def jobs(
+    deployment: Deployment,
+    name: str,
+    retry: tuple[str, ...],
+    drop: tuple[str, ...],
+    yes: bool,
+    limit: int,
+    as_json: bool,
+) -> int:
+    """Show a queue's waiting, running and dead jobs, or retry or drop dead ones.
+
+    Exits 1 if a job could not be retried or dropped.
+    """
+    from .jobs import change, show
+
+    if retry and drop:
+        raise click.UsageError("give --retry or --drop, not both")
+    with deployment.client() as client:
+        if retry or drop:
+            return change(client, name, retry or drop, bool(drop), yes, as_json)
+        return show(client, name, limit, as_json)
+
+
 class _TakesCommand(click.Command):
     """Everything after `--` is another program's, and nothing before it: `grep -n` must keep its -n."""
 

@@ -82,7 +82,7 @@ class BaseWriteBehind(Generic[T, D]):
         session, store, behind = guard.session, self._store, _behind(guard)
         try:
             for tries in itertools.count():
-                # Workers may keep getting to a busy key first. Then the value goes in, and another job after it.
+                # If workers keep getting to a busy key first, the value goes in, and then another job.
                 began, force = now(), tries >= POLITE_TRIES
                 version = yield from store.put(session, name, b"", b"within", self._delay)
                 request = behind.set(key, version, ttl_ms, entry, force, store.options(session).ttl)
@@ -210,7 +210,7 @@ class WriteBehind(BaseWriteBehind[T, ThreadDriver]):
     _cache_type = Cache
 
     def set(self, key: str, value: T, *, ttl: Ttl[T]) -> None:
-        """Readers of the cache see the value at once. It stays until it is saved, and for `ttl` after that."""
+        """Readers see the value at once. It is cached until it is saved, and for `ttl` after that."""
         guard, driver = self._cache._guard()
         driver.run_here(self._set(guard, key, value, ttl))
 
@@ -233,7 +233,7 @@ class AsyncWriteBehind(BaseWriteBehind[T, AsyncDriver]):
     _cache_type = AsyncCache
 
     async def set(self, key: str, value: T, *, ttl: Ttl[T]) -> None:
-        """Readers of the cache see the value at once. It stays until it is saved, and for `ttl` after that."""
+        """Readers see the value at once. It is cached until it is saved, and for `ttl` after that."""
         guard, driver = self._cache._guard()
         await driver.run_here(self._set(guard, key, value, ttl))
 

@@ -109,7 +109,7 @@ class Queue(BaseQueue[T, ThreadDriver]):
     def put(
         self, value: T, *, delay: Duration | None = None, at: datetime | None = None, key: str | None = None
     ) -> None:
-        """Adds a job that is due now, after `delay`, or `at` a time. It replaces any that waits under `key`."""
+        """Adds a job, due now, after `delay` or `at` a time. It replaces any that waits under `key`."""
         session, driver = self._client._engine()
         driver.run_here(self._put(session, value, delay, at, key))
 
@@ -133,7 +133,7 @@ class Queue(BaseQueue[T, ThreadDriver]):
         return driver.run_here(self._dead(session, limit, after))
 
     def retry(self, id: int) -> bool:
-        """Makes a dead job due, with all its attempts. False if it is gone, or another waits under its key."""
+        """Makes a dead job due, with all its attempts. False if it is gone, or its key has a newer one."""
         session, driver = self._client._engine()
         return driver.run_here(self._store.change(session, "retry", _number(id)))
 
@@ -151,12 +151,12 @@ class AsyncQueue(BaseQueue[T, AsyncDriver]):
     async def put(
         self, value: T, *, delay: Duration | None = None, at: datetime | None = None, key: str | None = None
     ) -> None:
-        """Adds a job that is due now, after `delay`, or `at` a time. It replaces any that waits under `key`."""
+        """Adds a job, due now, after `delay` or `at` a time. It replaces any that waits under `key`."""
         session, driver = self._client._engine()
         await driver.run_here(self._put(session, value, delay, at, key))
 
     def take(self, timeout: Duration | None = None) -> AsyncTaking[T]:
-        """For `async with`: waits for a due job, which is done if the block ends well. Raises `LockTimeout`."""
+        """For `async with`: a due job, which is done if the block ends normally. Raises `LockTimeout`."""
         return AsyncTaking(self._client, self._store, self._loads, timeout_seconds(timeout))
 
     async def cancel(self, key: str) -> bool:
@@ -175,7 +175,7 @@ class AsyncQueue(BaseQueue[T, AsyncDriver]):
         return await driver.run_here(self._dead(session, limit, after))
 
     async def retry(self, id: int) -> bool:
-        """Makes a dead job due, with all its attempts. False if it is gone, or another waits under its key."""
+        """Makes a dead job due, with all its attempts. False if it is gone, or its key has a newer one."""
         session, driver = self._client._engine()
         return await driver.run_here(self._store.change(session, "retry", _number(id)))
 

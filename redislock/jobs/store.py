@@ -59,7 +59,7 @@ class Store:
 
     def options(self, session: Session) -> Options:
         ttl = self._ttl or session.config.caution.usual_ttl
-        return self._options.get(ttl) or self._options.setdefault(ttl, Options(ttl))
+        return self._options.get(ttl) or self._options.setdefault(ttl, Options(ttl, confirm_release=True))
 
     def failure(self, attempt: int, error: BaseException | str) -> Outcome:
         if not 0 < self.max_attempts <= attempt:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from .plain import Codec, Mismatch
-from .records import Fields, Keys
+from .records import Fields, Keys, Model
 from .shapes import Either, Items, Later, Row, Shape, Table, is_escape
 from .typed import TypedJson
 
@@ -54,8 +54,10 @@ def _fitted_fields(shape: Fields, data: dict[str, Any]) -> dict[str, Any]:
     fitted = {
         name: _fitted(shape.fields[name], part) if name in shape.fields else part
         for name, part in data.items()
-        if name not in gone
+        if name not in gone and name != "$set"
     }
+    if isinstance(shape, Model):  # it knows which fields were given
+        fitted["$set"] = [name for name in data.get("$set", data) if name in shape.fields]
     for name in () if isinstance(shape, Keys) else new:
         fitted[name] = shape.fields[name].write(_default(shape, name))
     return fitted

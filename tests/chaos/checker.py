@@ -21,6 +21,7 @@ class Excuses:
     forced: dict = field(default_factory=dict)  # (name, fence): when the force-release was sent
     evicted: dict = field(default_factory=dict)  # name: the (earliest, latest) moment of each eviction
     partitions: list = field(default_factory=list)  # (began, healed)
+    data_lost: list = field(default_factory=list)  # (began, ended) of each restart and eviction
 
     def was_forced(self, lease, by):
         return self.forced.get((lease.name, lease.fence), by + 1) <= by

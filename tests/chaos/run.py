@@ -16,13 +16,13 @@ import redis
 from redislock.testing import Server
 
 from ..support.deployments import connect, leftovers
-from . import checker
+from . import checker, jobs
 from .database import Database
 from .faults import OF_REDISLOCK, count_of, take_over
 from .fleet import Fleet
 from .history import BROKEN, HOLDING, LAPSED, History
 from .scenarios import SCENARIOS
-from .workload import BUSY, CACHED, SLOW, call_log, names_of
+from .workload import BUSY, JOBS, SLOW, call_log, names_of
 
 PATIENCE = 30.0  # for anything that must happen; far above the longest ttl, for the sake of a busy machine
 URGE_EVERY = 5.0  # Redis Cluster gives up a commanded failover after this long
@@ -102,10 +102,8 @@ class Run:
         if plan.library == "redis-py":
             self.paces, self.styles = (BUSY, SLOW), ("exclusive", "fenced")
         if plan.library == "released":
-            self.paces = tuple(pace for pace in self.paces if not pace.takeover)
-        self.names = [
-            name for pace in self.paces if pace is not CACHED for name in names_of(pace, self.styles)
-        ]
+            self.paces = tuple(pace for pace in self.paces if not pace.takeover and pace is not JOBS)
+        self.names = [name for pace in self.paces if pace.mutexes for name in names_of(pace, self.styles)]
         self.database, self.history = Database(database_url), History(folder)
         self.outcome, self.excuses = Outcome(), checker.Excuses()
         self.verdict = self.outcome.verdict
@@ -150,7 +148,10 @@ class Run:
             if elapsed > plan.time_limit:
                 raise Stuck("the minimum counts were not reached within the time limit")
             self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
+            started = time.monotonic()
             fault(self, random)
+            if count_of(fault) in ("restarts", "evictions"):
+                self.excuses.data_lost.append((started, time.monotonic()))
             outcome.faults[fault.__name__] += 1
             outcome.counts.update(filter(None, [count_of(fault)]))
             outcome.slowest_recovery = max(outcome.slowest_recovery, self._recover())
@@ -167,6 +168,8 @@ class Run:
 
     def _wind_down(self):
         self.order(self.fleet.workers, "wind_down")
+        if JOBS in self.paces:
+            jobs.drain(self)
         self.check_call_logs()
         self.await_none_left(self.leftovers, max(pace.ttl for pace in self.paces))
 
@@ -180,11 +183,13 @@ class Run:
         """Keys other than the workload's own data."""
         keys = [key.decode() for server in self.scenario.primaries() for key in leftovers(connect(server))]
         keys = [key for key in keys if not key.endswith(("}server", "}run"))]  # records of a restart
+        keys = [key for key in keys if not jobs.may_stay(key, self.excuses)]
         return [key for key in keys if not key.startswith(call_log("")) and "}value:" not in key]
 
     def _judge(self):
         history, figures, counters = self.history, self.outcome.figures, self.database.counters()
         history.catch_up()
+        jobs.excuse_leases(self.verdict, history.leases, self.excuses)
         checker.check_history(self.verdict, history.leases, history.cache_uses, self.excuses)
         checker.check_counters(self.verdict, counters)
         self.outcome.grants.update(lease.style for lease in history.leases)

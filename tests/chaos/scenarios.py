@@ -10,13 +10,13 @@ from ..support import deployments, separable
 from ..support.deployments import await_replicas, connect, wait_for
 from ..support.proxy import Proxy
 from . import faults, server_faults
-from .workload import BUSY, CACHED, LASTING, SLOW, STANDBY, STYLES
+from .workload import BUSY, CACHED, JOBS, LASTING, SLOW, STANDBY, STYLES
 
 COMMON = (*faults.OF_WORKERS, *faults.OF_ANY_SERVER, *faults.OF_REDISLOCK)
 
 
 class Scenario(contextlib.ExitStack):
-    paces = (BUSY, SLOW, CACHED, STANDBY)
+    paces = (BUSY, SLOW, CACHED, STANDBY, JOBS)
     styles = tuple(STYLES)
     is_separable = False  # by a partition, which needs a network namespace
     is_slow = False  # so it goes through its faults only once

@@ -33,7 +33,7 @@ from .database import Database
 from .history import Writer
 from .interrupted import Interrupted
 from .redis_py import RedisPyClient
-from .workload import CACHED, LOOK_EVERY, PACES, Actor, Witness
+from .workload import CACHED, JOBS, LOOK_EVERY, PACES, Actor, Witness
 
 
 def make_client(world, orders):
@@ -81,6 +81,10 @@ class Process:
             tools = database, self._writer(label), self._chance(label)
             if pace == CACHED.label:
                 actors.append(CacheActor(world, self.cache, *tools))
+            elif pace == JOBS.label:
+                from .jobs import JobActor  # which the released version could not import
+
+                actors.append(JobActor(world, self.client, label, *tools))
             else:
                 actors.append(
                     Actor(world, self.client, *tools, PACES[pace], self.orders["styles"], self.fenced)

@@ -47,7 +47,8 @@ SLOW = Pace("slow", actors=2, mutexes=2, ttl=TTL, longest_work=0.02)
 LASTING = Pace("lasting", actors=1, mutexes=2, ttl=6, longest_work=0.1)  # its leases outlive a failover
 CACHED = Pace("cached", actors=2, mutexes=0, ttl=TTL, longest_work=0)  # its actors are in cached.py
 STANDBY = Pace("standby", actors=1, mutexes=2, ttl=3, longest_work=0.1, takeover=1.5)
-PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED, STANDBY)}
+JOBS = Pace("jobs", actors=2, mutexes=0, ttl=TTL, longest_work=0)  # its actors are in jobs.py
+PACES = {pace.label: pace for pace in (BUSY, SLOW, LASTING, CACHED, STANDBY, JOBS)}
 
 
 def names_of(pace, styles):

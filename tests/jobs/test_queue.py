@@ -245,6 +245,8 @@ async def test_replicas_must_acknowledge(world, queues):
 
 async def test_eviction_refuses_puts_and_takes(queues, queue, db):
     await queue.put(1)
+    db.config_set("maxmemory-policy", "volatile-ttl")
+    db.config_set("maxmemory", 2**30)
     evict_a_bystander(db)
     for refused in (queues().put(2), next_value(queues())):
         with pytest.raises(LockUnavailable, match="evict"):
@@ -261,17 +263,17 @@ async def test_workers_can_empty_a_full_server(queues, db):
 
 
 def test_jobs_outlive_a_crash_with_an_append_only_file():
-    with Server("--appendonly", "yes", "--appendfsync", "always") as server:
-        with redislock.Client(server.url, restart_grace=0) as client:
-            queue = Queue(client, "orders")
-            queue.put("running")
-            queue.put("waiting")
-            with queue.take():
-                server.kill()
-                server.start()
-            with queue.take(5) as job:
-                assert job.value == "waiting"
-            assert queue.counts() == (0, 0, 0, 0)
+    server = Server("--appendonly", "yes", "--appendfsync", "always")
+    with server, redislock.Client(server.url, restart_grace=0) as client:
+        queue = Queue(client, "orders")
+        queue.put("running")
+        queue.put("waiting")
+        with queue.take():
+            server.kill()
+            server.start()
+        with queue.take(5) as job:
+            assert job.value == "waiting"
+        assert queue.counts() == (0, 0, 0, 0)
 
 
 async def test_the_documented_rights_are_enough(queues, server):

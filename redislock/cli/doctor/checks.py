@@ -14,6 +14,7 @@ from .primary import Primary
 NEARLY_FULL = 0.9
 PINGS = 20
 SLOW = 0.05
+SEARCH_FOR = 2.0
 
 
 def settings(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
@@ -23,6 +24,8 @@ def settings(primary: Primary, in_quorum: bool) -> Iterator[Finding]:
         return
     yield _eviction(primary.info)
     yield _persistence(primary)
+    if _has_jobs(primary):
+        yield _jobs(primary)
     yield _restart(primary)
     yield from _replicas(primary, in_quorum)
 
@@ -53,7 +56,7 @@ def _eviction(info: dict[str, str]) -> Finding:
 def _persistence(primary: Primary) -> Finding:
     wait = "set restart_grace to your longest ttl"
     if primary.info.get("aof_enabled") != "1":
-        detail = "no append-only file, so only holders recall their locks"
+        detail = "no append-only file, so only holders recall their locks, and a crash loses any jobs"
         fix = f"set appendonly yes and appendfsync always, or {wait}"
         return Finding("persistence", Level.WARNING, detail, fix)
     policy = primary.setting("appendfsync")
@@ -61,6 +64,35 @@ def _persistence(primary: Primary) -> Finding:
         return Finding("persistence", Level.OK, "every write reaches the disk before its reply")
     detail = f"appendfsync is {policy or 'not readable'}, so a power cut may forget the latest locks"
     return Finding("persistence", Level.WARNING, detail, f"set appendfsync always, or {wait}")
+
+
+def _has_jobs(primary: Primary) -> bool:
+    cursor, pattern, deadline = (
+        b"0",
+        primary.client._keyspace.glob("~rl{*}jobs*"),
+        time.monotonic() + SEARCH_FOR,
+    )
+    while page := primary.ask("SCAN", cursor, "MATCH", pattern, "COUNT", 5000):
+        cursor, keys = page
+        if keys or cursor == b"0" or time.monotonic() > deadline:
+            return bool(keys)
+    return False
+
+
+def _jobs(primary: Primary) -> Finding:
+    """Unlike a lock, a job is in Redis alone."""
+    fix = "set appendonly yes and appendfsync always"
+    if primary.info.get("aof_enabled") != "1":
+        detail = "it has jobs but no append-only file, so a crash loses jobs and unsaved writes"
+        return Finding("jobs", Level.RISK, detail, fix)
+    if primary.info.get("aof_last_write_status", "ok") != "ok":
+        return Finding(
+            "jobs", Level.RISK, "the append-only file cannot be written", "check the server's disk"
+        )
+    if (policy := primary.setting("appendfsync")) != "always":
+        detail = f"appendfsync is {policy or 'not readable'}, so a crash may lose the latest jobs and writes"
+        return Finding("jobs", Level.WARNING, detail, fix)
+    return Finding("jobs", Level.OK, "a job is on disk before its put returns")
 
 
 def _restart(primary: Primary) -> Finding:
