@@ -79,3 +79,26 @@ def test_leaderboards(printed):
         "day:2030-01-08: red 9, green 6, blue 3; expiry set 1 time, 2 days left",
         "week:2030-W02: red 18, green 12, blue 6; expiry set 1 time, 14 days left",
     ]
+
+
+def test_unpaid_orders(printed):
+    assert printed == [
+        "order 2 is paid",
+        "29 min later: 2 waiting",
+        "cancelled order 1 of 19.90, at attempt 1",
+        "order 3 will be tried again: the warehouse is not answering",
+        "1 min later: 1 waiting",
+        "cancelled order 3 of 19.90, at attempt 2",
+        "1 min later: 0 waiting",
+    ]
+
+
+def test_prices_behind(printed):
+    assert printed == [
+        "price:2: readers see 1299, SQLite has None",
+        "saved 3 in one transaction",
+        "price:2: readers see 1299, SQLite has 1299",
+        "saved 1 in one transaction",
+        "the bad price is kept, to be tried again or replaced",
+        "price:1: readers see 2500, SQLite has 2500",
+    ]

@@ -2,6 +2,10 @@
 
 import pytest
 
+import redislock
+from redislock.cache import Cache
+from redislock.jobs import WriteBehind
+
 from ..support.deployments import wait_for
 from .peers import WITHIN, Raised, await_waiters
 
@@ -132,3 +136,17 @@ def test_a_key_is_removed_from_a_filter_by_the_other(one, other):
     for key in BUILT[:10]:
         other.remove("rows", key)
     assert one.known("rows", BUILT) == other.known("rows", BUILT) == BUILT[10:]
+
+
+def test_both_read_a_write_behind_until_it_is_saved(one, other, server):
+    with redislock.Client(server.url) as client:
+        behind = WriteBehind(Cache(client), "prices", dict)
+        loader = start_paused(one, "get", "older")
+        behind.set(KEY, "new", ttl=1)
+        one.resume()
+        loader.result()
+        server.advance(3600)
+        assert one.get(KEY, "older") == other.get(KEY, "older") == "new"
+        behind.flush()
+        server.advance(2)
+        assert other.get(KEY, "loaded") == "loaded"
