@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import cast
 
 from ..coordination.news import News
-from ..locks.acquire import TOO_SLOW
 from ..locks.keys import LockKeys, encode_name
+from ..locks.line import TOO_SLOW
 from ..locks.options import SHORTEST_TTL, Duration, Options, seconds, usable
 from ..locks.protocol import Released
 from ..locks.session import Session
