@@ -27,7 +27,8 @@ def peers_python():
     python = ENVIRONMENT / "bin" / "python"
     if not (ENVIRONMENT / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", ENVIRONMENT], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS], check=True)
+        # saq imports typing_extensions, and does not declare it.
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS, "typing_extensions"], check=True)
         (ENVIRONMENT / "installed").touch()
     return python
 

@@ -95,11 +95,12 @@ class BaseWriteBehind(Generic[T, D]):
 
     def _work(self, guard: Guard, visit: Visit, deadline: float) -> Steps[bool]:
         """Waits a while for one batch, and saves it. Says whether to go on."""
+        errors: list[Exception] = []
         try:
             first = self._claim(guard, visit)
             if (yield from self._store.take(guard.session, first, min(deadline, now() + LOOK_EVERY))):
                 others = yield from self._take(guard, visit, self._batch_size - 1, self._delay)
-                yield from self._save(guard, [first, *others], [])
+                yield from self._save(guard, [first, *others], errors)
         except LockUnavailable as error:
             if guard.session.closed:
                 return False
@@ -108,6 +109,9 @@ class BaseWriteBehind(Generic[T, D]):
             log.warning("%s. Write-behind will try again", error)
             yield from guard.give_back(visit)
             yield sleep(min(1, deadline - now()))
+        if errors:
+            what = f"{len(errors)} of the rows of {self._store.name!r}"
+            log.warning("%s could not be saved, and will be tried again", what, exc_info=errors[0])
         yield from guard.give_back(visit)
         return now() < deadline
 
@@ -152,11 +156,7 @@ class BaseWriteBehind(Generic[T, D]):
         for claim, key, unsaved in zip(claims, keys, (yield from self._ask(guard, reads)), strict=True):
             claim.outcome = self._store.failure(claim.job.attempt, "") if unsaved else DONE
             batch += [(claim, key, unsaved)] if unsaved else []
-        failed = len(errors)
         saved = yield from self._save_or_split(batch, errors)
-        if len(errors) > failed:
-            what = f"{len(batch) - len(saved)} of {len(batch)} rows of {self._store.name!r}"
-            log.warning("%s were not saved, and will be tried again", what, exc_info=errors[failed])
         yield from self._ask(guard, [behind.saved(key, unsaved.version) for _, key, unsaved in saved])
         for claim, _, _ in saved:
             claim.outcome = DONE

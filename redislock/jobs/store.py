@@ -1,6 +1,7 @@
 """One queue's operations. A job's lease is a claim like a lock's, which lives in the queue's own keys."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable
 from typing import cast
@@ -11,8 +12,8 @@ from ..locks.line import TOO_SLOW
 from ..locks.options import SHORTEST_TTL, Duration, Options, seconds, usable
 from ..locks.protocol import Released
 from ..locks.session import Session
-from ..locks.state import Claim
-from ..runtime import Steps, T, Wakeup, now
+from ..locks.state import WAITING, Claim
+from ..runtime import Steps, T, now
 from ..transport import Failure, Grace, Request
 from . import protocol
 from .protocol import UNUSED, Counts, DeadJob, Outcome, Taken, microseconds
@@ -34,6 +35,10 @@ class JobClaim(Claim):
         ttl = ttl or self.options.ttl
         return protocol.extend(self.keys, self.owner, ttl, self.options.reply_timeout), now + usable(ttl)
 
+    def await_turn(self, deadline: float) -> Steps[None]:
+        yield self.news().until(deadline)
+        self.has_news = False
+
     def release(self, now: float) -> Request[Released]:
         return protocol.end(self.keys, self.owner, self.outcome, self.options.reply_timeout)
 
@@ -49,7 +54,7 @@ class Store:
         self._ttl = None if ttl is None else seconds("ttl", ttl, SHORTEST_TTL)
         self._retry_delay, self._longest_delay = seconds("retry_delay", retry_delay), longest_delay
         self._options: dict[float, Options] = {}
-        self._idle: dict[Session, dict[Wakeup, None]] = {}  # workers, of whom only the first watches Redis
+        self._idle: dict[Session, dict[JobClaim, None]] = {}  # only the first of them watches Redis
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_options": {}, "_idle": {}}
@@ -115,18 +120,18 @@ class Store:
             return True
         if now() >= deadline:
             return False
-        idle, turn, news = self._idle.setdefault(session, {}), Wakeup(), None
+        idle, news = self._idle.setdefault(session, {}), None
         try:
-            idle[turn] = None
+            idle[claim] = None
             while True:
-                if not news and next(iter(idle)) is turn:
+                if not news and _first_waiting(idle, 1) == [claim]:
                     channel = session.keyspace.channel(b"jobs:" + self.name.encode())
                     news = News(session.servers.transports, channel, claim.keys.slot)
                 if news:
                     news.before_look()
                 else:
-                    yield turn.until(deadline)
-                    if next(iter(idle)) is turn:
+                    yield from claim.await_turn(deadline)
+                    if _first_waiting(idle, 1) == [claim]:
                         continue
                 is_last = now() >= deadline
                 if (pause := (yield from self._look(session, claim, deadline))) is None:
@@ -136,13 +141,11 @@ class Store:
                 if news:
                     yield news.after_look(min(deadline, now() + min(pause, LOOK_EVERY)))
         finally:
-            idle.pop(turn, None)
-            for _, other in zip(
-                range(2), idle, strict=False
-            ):  # two, so that a burst soon has them all at work
-                other.set()
-            if not idle:
-                self._idle.pop(session, None)
+            idle.pop(claim, None)
+            for other in _first_waiting(idle, 2):  # two, so that a burst soon has them all at work
+                other.wake()
+            if not idle and self._idle.get(session) is idle:
+                del self._idle[session]
 
     def _look(self, session: Session, claim: JobClaim, deadline: float) -> Steps[float | None]:
         """None once the claim holds a job, else the time until one could be due."""
@@ -162,6 +165,11 @@ class Store:
         if shard := session.servers.transports[0].shard(claim.keys.slot):
             shard.listen()  # by which a holder learns at once of a restart or a failover
         return session.accept(claim, job)
+
+
+def _first_waiting(idle: dict[JobClaim, None], count: int) -> list[JobClaim]:
+    """A signal can leave an ended claim behind. The session then wakes all who wait."""
+    return list(itertools.islice((claim for claim in idle if claim.state == WAITING), count))
 
 
 def _receipt(session: Session, keys: LockKeys, token: bytes) -> bytes:

@@ -12,9 +12,10 @@ import pytest
 import redislock
 from redislock import LockError, LockLost, LockTimeout, LockUnavailable
 from redislock.jobs import AsyncQueue, Queue
-from redislock.testing import Server
+from redislock.testing import Server, make_lost
 
 from ..support.deployments import connect, land_late, leftovers
+from ..support.world import real
 from ..testing.test_advance import fake  # noqa: F401 (a fixture)
 from ..transport.upsets import evict_a_bystander
 from .conftest import fail_next, is_idle, next_value
@@ -298,6 +299,7 @@ def test_a_queue_follows_configure_and_survives_pickling(server, db):
             assert job.value == (1, prefix)
 
 
+@pytest.mark.parametrize("world", ["sync"], indirect=True)
 async def test_a_forked_child_cannot_finish_its_parents_job(child, world, server):
     worker = child("""
         from redislock.jobs import Queue
@@ -360,3 +362,47 @@ def test_a_quorum_is_refused(tmp_path):
         pytest.raises(LockError, match="queue"),
     ):
         Queue(client, "orders").put(1)
+
+
+@pytest.mark.parametrize("world", ["sync"], indirect=True)
+async def test_signals_at_any_point_leave_no_job_stuck(child):
+    worker = child("""
+        import random, signal
+        from redislock.jobs import Queue
+        client = redislock.Client(url, ttl=0.5)
+        queue, done = Queue(client, "orders", max_attempts=10**6, retry_delay=0), set()
+        class Interrupt(BaseException): pass
+        def interrupt(_number, _frame): raise Interrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        for number in range(300):
+            queue.put(number, key=str(number), delay=number / 500)
+        while len(done) < 250:
+            try:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-3))
+                    with queue.take(1) as job:
+                        done.add(job.value)
+                finally:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+            except (Interrupt, redislock.LockError):
+                pass
+        deadline = time.monotonic() + 10
+        while any(queue.counts()) and time.monotonic() < deadline:
+            try:
+                with queue.take(0.05) as job:
+                    done.add(job.value)
+            except redislock.LockTimeout:
+                pass
+        say(len(done), *queue.counts(), client.stats()["held"], client.stats()["waiting"])
+    """)
+    assert worker.line() == "300 0 0 0 0 0 0"
+
+
+async def test_a_test_can_make_a_jobs_lease_lost(queues):
+    queue = queues(retry_delay=0)
+    await queue.put("work")
+    with pytest.raises(LockLost):
+        async with queue.take() as job:
+            make_lost(real(job.lease))
+    async with queue.take(2) as job:
+        assert job.attempt == 2
