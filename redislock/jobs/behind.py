@@ -5,7 +5,7 @@ The two may be on different shards. lua/v1/cache_behind.lua says how they are ke
 
 import itertools
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic
 
@@ -46,10 +46,10 @@ class BaseWriteBehind(Generic[T, D]):
         self,
         cache: BaseCache[D, Any],
         name: str,
-        save_many: Callable[[Rows[T]], object | Awaitable[object]],
+        save_many: Callable[[Rows[T]], object],
         *,
         delay: Duration = 1,
-        type: type[T] | Any = None,
+        type: object = None,
         batch_size: int = 100,
         retry_delay: Duration = 1,
         lease_ttl: Duration | None = None,
@@ -67,7 +67,7 @@ class BaseWriteBehind(Generic[T, D]):
         if not callable(save_many):
             raise TypeError(f"save_many must be a function that takes a dict, not {shown(save_many)}")
         self._cache: BaseCache[D, Any] = cache
-        self._save_many, self._type = save_many, type
+        self._save_many = save_many
         self._delay, self._batch_size = seconds("delay", delay), count("batch_size", batch_size, 1, 10_000)
         self._store = Store(name, lease_ttl, 0, retry_delay, LONGEST_RETRY_DELAY)
         self._codec = cache._policy(None, {"type": type}).codec if type is not None else None

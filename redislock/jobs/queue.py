@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, TypedDict, Unpack, overload
 
 from ..api.base_client import BaseClient
 from ..api.base_lease import D
@@ -26,15 +26,34 @@ LATEST = 7258118400.0  # the year 2200; Redis's scores would round later times
 LONGEST_RETRY_DELAY = 3600.0
 
 
+class QueueOptions(TypedDict, total=False):
+    max_attempts: int
+    retry_delay: Duration
+    ttl: Duration | None
+
+
 class BaseQueue(Generic[T, D]):
     _client_type: ClassVar[type]
 
+    @overload
+    def __init__(
+        self, client: BaseClient[D, Any], name: str, *, type: type[T], **options: Unpack[QueueOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "BaseQueue[Any, D]",
+        client: BaseClient[D, Any],
+        name: str,
+        *,
+        type: object = None,
+        **options: Unpack[QueueOptions],
+    ) -> None: ...
     def __init__(
         self,
         client: BaseClient[D, Any],
         name: str,
         *,
-        type: type[T] | Any = None,
+        type: object = None,
         max_attempts: int = 5,
         retry_delay: Duration = 1,
         ttl: Duration | None = None,

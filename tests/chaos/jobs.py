@@ -27,7 +27,7 @@ JOB = "job-"  # begins the name under which the history has a job's lease
 KEYS, ROWS = ([f"{kind}-{n}" for n in range(4)] for kind in ("key", "behind"))
 OF_QUEUE = {"ttl": TTL, "max_attempts": 3, "retry_delay": 0.01}
 OF_BEHIND = {"lease_ttl": TTL, "delay": 0.02, "retry_delay": 0.01}
-PUT, DONE, SET, READ = "put", "done", "set", "read"
+PUT, DONE, DEAD, SET, READ = "put", "done", "dead", "set", "read"
 BEFORE_A_LOSS, AFTER_A_LOSS = 10.0, 1.0  # what began this near to a loss of data may have been in it
 
 # As docs/jobs.md advises: a worker that was paused in `save_many` must not undo its successor's save.
@@ -85,7 +85,8 @@ class JobActor:
         self.behind = twin(world, behind(real(self.cache), "behind", save, **OF_BEHIND))
 
     async def step(self):
-        for action in (self._put, self._work, self._work, self._set, self._read, lambda: self.behind.run(0)):
+        of_rows = self._set, self._read, lambda: self.behind.run(0)
+        for action in (self._put, self._work, self._work, self._bury, *of_rows):
             with contextlib.suppress(LockError, Failed):
                 await action()
         await self.world.sleep(0.005)
@@ -112,6 +113,12 @@ class JobActor:
                     witness.before_release()
         except LockLost:
             witness.after_loss()
+
+    async def _bury(self):
+        """Or a loss of data, however much later, would take the evidence."""
+        for job in await self.queue.dead() if self.random.random() < 0.1 else ():
+            self.ledger.note(DEAD, "", json.loads(job.data), 0)
+            await self.queue.drop(job.id)
 
     async def _set(self):
         row, value = self.random.choice(ROWS), next(self.values)
@@ -155,6 +162,7 @@ def drain(run):
         dead = [json.loads(job.data) for job in queue.dead(10**6) if queue.drop(job.id)]
         cached = {row: cache.get_or_load(row, lambda row=row: ledger.row(row), ttl=1) for row in ROWS}
     acts, ended = ledger.acts(), time.monotonic()
+    dead = {*dead, *(act.value for act in acts if act.kind == DEAD)}
     check_jobs(run.verdict, acts, dead, run.excuses)
     check_rows(run.verdict, acts, {row: (ledger.row(row), cached[row]) for row in ROWS}, ended, run.excuses)
     run.outcome.figures.update(f"jobs {act.kind}" for act in acts if act.kind in (PUT, DONE))
@@ -180,12 +188,13 @@ def excuse_leases(verdict, leases, excuses):
             verdict.foreseen["job leases lost with the server's data"] += 1
 
 
-def _was_lost(moment, excuses):
-    return any(began - BEFORE_A_LOSS <= moment <= ended + AFTER_A_LOSS for began, ended in excuses.data_lost)
+def _was_lost(moment, excuses, seen_at=math.inf):
+    spans = [span for span in excuses.data_lost if span[0] <= seen_at]
+    return any(began - BEFORE_A_LOSS <= moment <= ended + AFTER_A_LOSS for began, ended in spans)
 
 
-def _fail(verdict, check, act, example, excuses):
-    if _was_lost(act.began, excuses):
+def _fail(verdict, check, act, example, excuses, seen_at=math.inf):
+    if _was_lost(act.began, excuses, seen_at):
         verdict.foreseen[f"{check}, with the server's data"] += 1
     else:
         verdict.fail(check, example)
@@ -225,4 +234,4 @@ def check_rows(verdict, acts, finals, ended, excuses):
                 if cut_off and not newer(read.value, read.began - STALE_FOR):
                     verdict.foreseen[f"reads stale by under {STALE_FOR:g} s in a partition"] += 1
                 else:
-                    _fail(verdict, "read older than a set", write, [write, read], excuses)
+                    _fail(verdict, "read older than a set", write, [write, read], excuses, read.ended)

@@ -148,12 +148,12 @@ async def test_a_stale_holder_is_told_and_cannot_finish(world, queues, db):
         async with queue.take() as job:
             (key,) = db.keys("*jobs-running:*")
             db.zadd(key, {db.zrange(key, 0, 0)[0]: 1})
-            await fail_next(rival)
+            failing = world.spawn(fail_next(rival))
             assert await job.lease.wait_lost(5)
             if world.is_async:
                 await anyio.sleep(30)  # the loss cancels this
                 pytest.fail("not cancelled")
-    assert (await rival.counts()).waiting == 1
+    assert (await failing).attempt == 2 and (await rival.counts()).waiting == 1
 
 
 async def test_a_holder_that_has_not_noticed_cannot_finish(queue, db):
