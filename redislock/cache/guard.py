@@ -105,6 +105,8 @@ class Guard(Store):
             at_most = FIRST_LOOK if not down and held_by_caller(self.session) else math.inf
             if self.flights.is_under_way(key):
                 self.count_wait(visit)
+                if at_most == math.inf and self.flights.closes_cycle(key, self._keys_inside()):
+                    at_most = 0  # Redis cannot see this one. Its own load meets the key that it is inside.
             flight = yield from self.flights.join(own, visit.started + policy.timeout, is_nested(), at_most)
             if flight is own:
                 is_down = yield from self._lead(visit, own, load, policy, down)
@@ -173,10 +175,13 @@ class Guard(Store):
         visit.refreshing = key
         if not due or self._is_inside(key) or not self.flights.start_refresh(key, visit):
             return found.entry
-        refresh = self._refresh(visit, key, tags, load, policy)
         if found.fresh_for <= 0:
-            return (yield from refresh) or found.entry
-        self.session.runtime.start(refresh, partial(self.leave, visit))
+            return (yield from self._refresh(visit, key, tags, load, policy)) or found.entry
+        if type((yield from invoke(partial(entries.decode, found.entry, policy.codec)))) is Unreadable:
+            yield from self.leave(visit)  # the caller will load, and cannot share its visit with a refresh
+        else:
+            refresh = self._refresh(visit, key, tags, load, policy)
+            self.session.runtime.start(refresh, partial(self.leave, visit))
         return found.entry
 
     def _refresh(self, visit: Visit, key: str, tags: Tags, load: Load, policy: Policy) -> Steps[bytes | None]:
@@ -232,6 +237,10 @@ class Guard(Store):
             return (yield from invoke(function))
         finally:
             running.clear()
+
+    def _keys_inside(self) -> set[str]:
+        prefix = self.settings.keyspace.prefix
+        return {key for running in _inside.get() for its, key in running.copy() if its == prefix}
 
     def _is_inside(self, key: str) -> bool:
         return any((self.settings.keyspace.prefix, key) in running for running in _inside.get())

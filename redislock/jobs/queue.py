@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar, Generic, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar, Unpack, overload
 
 from ..api.base_client import BaseClient
 from ..api.base_lease import D
@@ -14,11 +14,18 @@ from ..drivers.threads import ThreadDriver
 from ..locks.keys import encode_name
 from ..locks.options import Duration, count, seconds, shown, timeout_seconds
 from ..locks.session import Session
-from ..runtime import Steps, T, from_signal_handler
+from ..runtime import Steps, from_signal_handler
 from ..values import Codec, ExactJson, codec_for, loads_evolved
 from .protocol import Counts, DeadJob
 from .store import Store
 from .taking import AsyncTaking, Taking
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 
 LARGEST_JOB = 2**20
 LONGEST_DELAY = 100 * 366 * 86400.0
@@ -32,7 +39,7 @@ class QueueOptions(TypedDict, total=False):
     ttl: Duration | None
 
 
-class BaseQueue(Generic[T, D]):
+class BaseQueue(Generic[D, T]):
     _client_type: ClassVar[type]
 
     @overload
@@ -41,7 +48,7 @@ class BaseQueue(Generic[T, D]):
     ) -> None: ...
     @overload
     def __init__(
-        self: "BaseQueue[Any, D]",
+        self: "BaseQueue[D, Any]",
         client: BaseClient[D, Any],
         name: str,
         *,
@@ -120,7 +127,7 @@ def _number(id: int) -> bytes:
     return b"%d" % count("a dead job's id", id, 0, 2**53)
 
 
-class Queue(BaseQueue[T, ThreadDriver]):
+class Queue(BaseQueue[ThreadDriver, T]):
     """Delayed jobs, for threads. Each is done at least once, by one worker at a time."""
 
     _client_type = Client
@@ -162,7 +169,7 @@ class Queue(BaseQueue[T, ThreadDriver]):
         return driver.run_here(self._store.change(session, "drop", _number(id)))
 
 
-class AsyncQueue(BaseQueue[T, AsyncDriver]):
+class AsyncQueue(BaseQueue[AsyncDriver, T]):
     """Delayed jobs, for asyncio and trio. Each is done at least once, by one worker at a time."""
 
     _client_type = AsyncClient

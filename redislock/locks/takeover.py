@@ -75,9 +75,11 @@ class Takeovers:
         while claim.state == HELD:
             attendance.again, tried, pause = Wakeup(), attendance.tried, options.ttl / 3
             shard = self._transport.shard(claim.keys.slot)
-            if shard and shard.listen():
+            withdraws = bool(shard and not shard.can_push)  # it has given up its subscription for good
+            if attendance.has_asked if withdraws else shard and shard.listen():
                 attendance.has_asked, attendance.has_gap = True, False
-                request = protocol.attend(self._keyspace, claim.keys, claim.owner, options, claim.rest(now()))
+                takeover, rest = 0 if withdraws else options.takeover, claim.rest(now())
+                request = protocol.attend(self._keyspace, claim.keys, claim.owner, options, takeover, rest)
                 reply = yield from self._transport.request(request, 0)
                 if reply is True and not attendance.has_gap:
                     claim.reconnected(now())
@@ -85,7 +87,7 @@ class Takeovers:
                 failures = 0 if reply is True or self._is_refusal(reply) else failures + 1
                 pause = backoff(failures, options.takeover / 10) if failures else pause
                 tried.set()
-            elif shard and not shard.can_push:
+            elif withdraws:
                 tried.set()
             yield attendance.again.until(now() + pause)
 
@@ -93,19 +95,18 @@ class Takeovers:
 
     def watch_for(self, claim: Claim) -> None:
         """Until it stops waiting. A process looks once for all its waiters on a name."""
-        is_first = claim.keys.key not in self._waiting
-        self._waiting.setdefault(claim.keys.key, {})[claim] = None
-        if is_first:
+        if claim.keys.key not in self._waiting:  # first, so that no signal leaves an entry that nobody serves
             self._runtime.spawn(self._keep_looking(claim.keys))
+        self._waiting.setdefault(claim.keys.key, {})[claim] = None
 
     def _keep_looking(self, keys: LockKeys) -> Steps[None]:
         try:
-            while claim := next((each for each in self._waiting[keys.key] if each.state == WAITING), None):
+            while claim := next((c for c in self._waiting.get(keys.key, ()) if c.state == WAITING), None):
                 look_at = now() + claim.options.takeover / LOOKS
                 vacancy = yield from self.look(claim)
                 yield Wakeup().until(min(look_at, now() + vacancy.due_in))
         finally:
-            del self._waiting[keys.key]
+            self._waiting.pop(keys.key, None)
 
     def look(self, claim: Claim) -> Steps[protocol.Vacancy]:
         """A failure is no news: the holder's ttl still runs."""

@@ -175,7 +175,7 @@ def may_stay(key, excuses):
     kinds = [
         "jobs-receipt",
         "unsaved-order",
-        *["jobs", "jobs-dead", "unsaved", "stamps"] * bool(excuses.data_lost),
+        *["jobs", "jobs-dead", "unsaved"] * bool(excuses.data_lost),
     ]
     return any(f"}}{kind}:" in key for kind in kinds)
 

@@ -41,7 +41,8 @@ def make_client(world, orders):
         return RedisPyClient(world, orders["urls"][0])
     if len(orders["urls"]) > 1:
         return world.quorum(orders["urls"])
-    return world.client(orders["urls"][0], replicas=orders["replicas"], ttl=orders["ttl"])
+    more = {"confirm_release": False} if orders["library"] == "redislock" and orders["is_hasty"] else {}
+    return world.client(orders["urls"][0], replicas=orders["replicas"], ttl=orders["ttl"], **more)
 
 
 class Process:
@@ -53,6 +54,7 @@ class Process:
         self.cache = (
             make_cache(self.world, self.client) if CACHED.label in orders["actors"].values() else None
         )
+        self.local_cache = self.cache and make_cache(self.world, self.client, local_size=100)
         self.inbox = collections.deque()
         self.acting = self.keeping = False
 
@@ -80,7 +82,7 @@ class Process:
         for label, pace in paces.items():
             tools = database, self._writer(label), self._chance(label)
             if pace == CACHED.label:
-                actors.append(CacheActor(world, self.cache, *tools))
+                actors.append(CacheActor(world, self.cache, self.local_cache, *tools))
             elif pace == JOBS.label:
                 from .jobs import JobActor  # which the released version could not import
 
