@@ -56,7 +56,7 @@ def _eviction(info: dict[str, str]) -> Finding:
 def _persistence(primary: Primary) -> Finding:
     wait = "set restart_grace to your longest ttl"
     if primary.info.get("aof_enabled") != "1":
-        detail = "no append-only file, so only holders recall their locks, and a crash loses any jobs"
+        detail = "no append-only file, so only holders recall their locks"
         fix = f"set appendonly yes and appendfsync always, or {wait}"
         return Finding("persistence", Level.WARNING, detail, fix)
     policy = primary.setting("appendfsync")
