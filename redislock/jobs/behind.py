@@ -70,6 +70,7 @@ class BaseWriteBehind(Generic[T, D]):
         self._save_many = save_many
         self._delay, self._batch_size = seconds("delay", delay), count("batch_size", batch_size, 1, 10_000)
         self._store = Store(name, lease_ttl, 0, retry_delay, LONGEST_RETRY_DELAY)
+        self._mark = b"behind " + cache._settings.keyspace.prefix  # the value of each of its jobs
         self._codec = cache._policy(None, {"type": type}).codec if type is not None else None
 
     def _set(self, guard: Guard, key: str, value: T, ttl: Ttl[T]) -> Steps[None]:
@@ -84,12 +85,12 @@ class BaseWriteBehind(Generic[T, D]):
             for tries in itertools.count():
                 # If workers keep getting to a busy key first, the value goes in, and then another job.
                 began, force = now(), tries >= POLITE_TRIES
-                version = yield from store.put(session, name, b"", b"within", self._delay)
+                version = yield from store.put(session, name, self._mark, b"within", self._delay)
                 request = behind.set(key, version, ttl_ms, entry, force, store.options(session).ttl)
                 if (yield from store.ask(session, f"set {key!r} for", request)):
                     break
             if force or now() > began + ORDER_LASTS / 2:
-                yield from store.put(session, name, b"", b"within", self._delay)
+                yield from store.put(session, name, self._mark, b"within", self._delay)
         finally:
             guard.forget(key)
 
@@ -151,7 +152,11 @@ class BaseWriteBehind(Generic[T, D]):
 
     def _save(self, guard: Guard, claims: list[JobClaim], errors: list[Exception]) -> Steps[int]:
         """Ends the jobs that are done. Returns how many rows it saved."""
-        behind, keys, batch = _behind(guard), [claim.job.key or "?" for claim in claims], Batch()
+        if any(claim.job.data != self._mark for claim in claims):
+            raise LockError(
+                f"the name {self._store.name!r} is also a Queue's, or another cache's; use another"
+            )
+        behind, keys, batch = _behind(guard), [claim.job.key or "" for claim in claims], Batch()
         reads = [behind.read(key, claim.fence) for claim, key in zip(claims, keys, strict=True)]
         for claim, key, unsaved in zip(claims, keys, (yield from self._ask(guard, reads)), strict=True):
             claim.outcome = self._store.failure(claim.job.attempt, "") if unsaved else DONE

@@ -188,6 +188,15 @@ async def test_an_unsaved_value_outlasts_a_change_of_its_type(world, table, read
     assert await table.behind(type=Wider).flush() == 1 and table == {"k": wider}
 
 
+async def test_it_leaves_alone_the_jobs_of_a_queue_with_its_name(table, queues):
+    queue = queues(name="prices")
+    await queue.put("work", key="k")
+    with pytest.raises(LockError, match="also a Queue's"):
+        await table.behind().flush()
+    async with queue.take(5) as job:
+        assert (job.value, job.attempt) == ("work", 1)
+
+
 def test_on_fakeredis_and_after_pickling(fake, capsys):  # noqa: F811
     with redislock.Client(fake.url) as client:
         behind = WriteBehind(Cache(client), "prices", print)
