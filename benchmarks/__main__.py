@@ -10,12 +10,16 @@ import redis
 
 from redislock.testing import Server
 
-from . import cache, chart, coordination_rows, family, lone, operations, scale, soak, topologies
+from . import cache, chart, coordination_rows, family, lone, operations, production, scale, soak, topologies
 from .harness import Row
 
 GROUPS = {
     "uncontended": lone.uncontended,
     "contended": lone.contended,
+    "cold": production.cold,
+    "hot": production.hot,
+    "others": production.others,
+    "longest-script": production.longest_script,
     "cluster": topologies.cluster,
     "replica": topologies.replica,
     "sentinel": topologies.sentinel,
