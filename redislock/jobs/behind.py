@@ -18,7 +18,7 @@ from ..cache.policy import Ttl
 from ..cache.store import Visit
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
-from ..errors import LockUnavailable
+from ..errors import LockError, LockUnavailable
 from ..locks import sites
 from ..locks.keys import encode_name
 from ..locks.options import LONGEST, Duration, count, seconds, shown, timeout_seconds
