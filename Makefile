@@ -19,7 +19,7 @@ compat: .tools/released/installed .venv/dev server
 
 environments: .venv/environments server prometheus
 	$(BIN)/pytest -n 4 tests/environments $(ARGS)
-	$(BIN)/pytest -n 4 --trio tests/api tests/locks tests/cache tests/quorum \
+	$(BIN)/pytest -n 4 --trio tests/api tests/locks tests/cache tests/jobs tests/quorum \
 		tests/transport/test_servers.py tests/transport/test_cluster.py
 
 demo: .venv/base

@@ -170,9 +170,9 @@ async def test_a_write_that_its_worker_has_overtaken_gets_another_job(table, db,
 
 async def test_a_late_copy_of_a_set_changes_nothing(table, reader, proxy, db):
     behind = table.behind(proxy.url)
-    for value in ("warm", "first", "second"):
+    for value in ("warm", "earlier!", "second"):
         await behind.set("k", value, ttl=60)
-    land_late(db, late := next(each for each in proxy.requests if b"first" in each))
+    land_late(db, late := next(each for each in proxy.requests if b"earlier!" in each))
     await behind.flush()
     land_late(db, late)
     assert await table.read(reader) == table["k"] == "second" and not db.keys("*unsaved:*")
