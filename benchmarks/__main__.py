@@ -10,12 +10,28 @@ import redis
 
 from redislock.testing import Server
 
-from . import cache, chart, coordination_rows, family, lone, operations, scale, soak, topologies
+from . import (
+    cache,
+    chart,
+    coordination_rows,
+    family,
+    job_rows,
+    lone,
+    operations,
+    production,
+    scale,
+    soak,
+    topologies,
+)
 from .harness import Row
 
 GROUPS = {
     "uncontended": lone.uncontended,
     "contended": lone.contended,
+    "cold": production.cold,
+    "hot": production.hot,
+    "others": production.others,
+    "longest-script": production.longest_script,
     "cluster": topologies.cluster,
     "replica": topologies.replica,
     "sentinel": topologies.sentinel,
@@ -26,6 +42,7 @@ GROUPS = {
     "takeover": coordination_rows.takeover,
     "cache": cache.rows,
     "rate-limit": coordination_rows.rate_limit,
+    "jobs": job_rows.rows,
     "scale": scale.rows,
     "operations": operations.rows,
     "cli": operations.cli_rows,
