@@ -109,6 +109,9 @@ async def test_a_shard_fails_over_and_the_others_never_notice(world, fault):
 async def test_only_a_majority_of_primaries_can_confirm_one_whose_replica_has_left(world, cut_off):
     with Cluster(replicas=1, node_timeout_ms=15000) as cluster:
         name = name_on(cluster, cluster.servers[0])
+        db = connect(cluster.servers[0])
+        db.set(name, "", px=1)  # a replica that has acknowledged nothing is taken to be still loading
+        wait_for(lambda: db.info("replication")["slave0"]["offset"])
         client = world.client(cluster.url.replace("127.0.0.1", "localhost"))  # two addresses for one node
         await (await client.lock(name).acquire()).release()
         for server in cluster.servers[1:5] if cut_off else [cluster.servers[3]]:
