@@ -29,7 +29,7 @@ def enqueue(db, keys, mode, address, life=60_000, count=CROWD):
 
 def run(db, script, *arguments):
     db.config_resetstat()
-    reply = db.eval(script.source, 8, *KEYS, "value", "failures", *arguments)
+    reply = db.eval(script.source, 10, *KEYS, "value", "failures", "stamps", "behind", *arguments)
     assert sum(each["calls"] for each in db.info("commandstats").values()) < MOST_COMMANDS
     return reply
 

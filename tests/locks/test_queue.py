@@ -31,6 +31,7 @@ async def test_waiters_are_served_in_order_across_clients(world, client):
 
 
 async def test_a_thousand_waiters_outlast_the_socket_timeout_and_use_no_pool(world, other, db):
+    earlier = set(threading.enumerate())  # other tests' clients may still be winding down
     own = world.redis.Redis.from_url(world.server.url, socket_timeout=0.2, max_connections=1)
     client, served = await world.listening(own), []
 
@@ -43,7 +44,7 @@ async def test_a_thousand_waiters_outlast_the_socket_timeout_and_use_no_pool(wor
         await world.queued(other, "a", 1000)
         order = [waiter.token for waiter in (await other.inspect("a")).waiters]
         assert len(db.client_list()) <= 5
-        assert sum(thread.name.startswith("redislock") for thread in threading.enumerate()) <= 12
+        assert sum(thread.name.startswith("redislock") for thread in {*threading.enumerate()} - earlier) <= 8
         await world.sleep(0.5)
     for job in jobs:
         await job
