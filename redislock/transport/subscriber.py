@@ -191,7 +191,8 @@ class Subscriber:
             self._site.runtime.spawn(self._ping())
 
     def _ping(self) -> Steps[None]:
-        assert self.address
+        if not self.address:  # it has ended since this was spawned
+            return
         reply = yield from self._host.ask(*self.address.split(b" ", 1), b"")
         if isinstance(reply, Failure) and reply.unsupported:
             self._give_up("PUBLISH", reply)

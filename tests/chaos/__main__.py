@@ -133,6 +133,8 @@ def main(arguments=None):
         for scenario, outcome in pool.imap_unordered(perform, enumerate(plans)):
             outcomes[scenario] = outcome
             summarize(scenario, [outcome])
+        pool.close()  # an idle process can miss the SIGTERM that would otherwise end it
+        pool.join()
     done = outcomes.values()
     summarize("total", done)
     print()

@@ -110,15 +110,15 @@ def stop_waiter(run, random):
 
 
 def take_over(run, random):
-    """A holder with a ttl of 30 s is stopped, and must keep its lock. Then it is killed, and must not."""
+    """A holder with a ttl of 15 s is stopped, and must keep its lock. Then it is killed, and must not."""
     worker = random.choice(run.fleet.workers)
     run.order([worker], "hold_until_killed", name := f"taken-over-{worker.label}", TTL)
-    with Client(run.scenario.urls()[0], ttl=TTL) as client:
+    with Client(run.scenario.urls()[0], ttl=2 * TTL) as client:
         lock = client.lock(name, takeover=TTL)
         with frozen(worker), contextlib.suppress(LockTimeout), lock.acquire(1.5 * TTL):
             run.verdict.fail("two holders", f"{name} was taken from a holder that was only stopped")
         run.fleet.kill(worker)
-        lock.acquire(10).release()
+        lock.acquire(7).release()  # its ttl has more left than that
     run.fleet.start(worker.seat)
 
 

@@ -1,6 +1,7 @@
 """One scenario from start to verdict: faults one after another, with progress demanded after each."""
 
 import contextlib
+import gc
 import itertools
 import shutil
 import tempfile
@@ -147,6 +148,9 @@ class Run:
                 time.sleep(CALM)
             if elapsed > plan.time_limit:
                 raise Stuck("the minimum counts were not reached within the time limit")
+            # The proxies run in this process, so a fault must find little to read or to collect.
+            self.history.catch_up()
+            gc.freeze()
             self.say(f"{time.monotonic():.3f} {plan.scenario}: {fault.__name__}")
             started = time.monotonic()
             fault(self, random)

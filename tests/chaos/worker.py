@@ -140,8 +140,11 @@ class Process:
             witness.after_loss()
 
     async def hold_until_killed(self, name, takeover):
-        lease = await self.client.lock(name, ttl=30, takeover=takeover).acquire()
-        return lease.token
+        while True:
+            try:
+                return (await self.client.lock(name, ttl=15, takeover=takeover).acquire()).token
+            except LockUnavailable:  # for one ttl after an eviction
+                await self.world.sleep(LOOK_EVERY)
 
     async def covet(self, names, ttl):
         """Asks once for each name that another worker keeps. If it gets one, the history shows that."""

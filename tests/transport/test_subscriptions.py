@@ -45,3 +45,13 @@ async def test_caches_come_and_go_without_a_reconnect(world, db):
 
     await lease.release()
     await world.until(waiter.done, 2)
+
+
+async def test_a_ping_that_is_overtaken_by_the_end_of_its_subscription_is_no_error(world, caplog):
+    session = session_of(client := await world.listening())
+    subscriber = session.servers.transports[0].topology.primary.subscriber
+    with session.runtime.mutex:
+        subscriber.send(b"SUBSCRIBE", b"news")  # which spawns the ping
+        subscriber.restart()
+    await world.until(lambda: not session.runtime.ready)
+    assert await client.lock("a").try_acquire() and not caplog.records
