@@ -48,7 +48,7 @@ GROUPS = {
     "cli": operations.cli_rows,
 }
 ON_REQUEST = {"soak": soak.rows}
-CHARTED = ("uncontended", "contended", "quorum", "cache")
+CHARTED = ("uncontended", "contended", "unconfirmed", "quorum", "cache", "rate-limit")
 
 
 def main(names):

@@ -12,7 +12,7 @@ def draw(ratios, path):
     axes.bar_label(bars, [f"{ratio:.{1 if ratio < 10 else 0}f}x" for *_, ratio in ratios], padding=3)
     axes.set_xscale("log")
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
-    axes.set_xlim(1, 1.6 * max(ratio for *_, ratio in ratios))
+    axes.set_xlim(min(1, 0.9 * min(ratio for *_, ratio in ratios)), 1.6 * max(ratio for *_, ratio in ratios))
     axes.set_xlabel("Times faster than the peer (log scale)")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,7 @@ import gc
 from redislock.cache import AsyncCache, Cache
 
 from ..cache.conftest import Caches
-from ..support.world import real
+from ..support.world import real, session_of
 
 
 def subscribers(db):
