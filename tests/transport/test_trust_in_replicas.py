@@ -64,3 +64,16 @@ def test_a_replica_that_comes_back_is_waited_for_though_another_is_still_away():
     replicas.reported(report((100, 1), (100, 1), written=200), now=2)
     replicas.reported(report((200, 0), (100, 2), written=200), now=3)
     assert replicas.answering == 1 and replicas.is_doubted(3)
+
+
+def test_a_new_replica_does_not_stand_in_for_one_that_has_left():
+    """The one that has left may have been promoted, as when Sentinel fails over twice."""
+    replicas = Replicas()
+    replicas.reported(report((100, 0)), now=1)
+    replicas.acknowledged(1, demanded=1, now=2)
+    replicas.reported(other := report((100, 0)).replace(b"port=1", b"port=2"), now=2)
+    replicas.acknowledged(1, demanded=1, now=2.1)
+    assert replicas.is_doubted(2.1)
+    replicas.vouched(since=2, replicas_up=1, asked_at=3, now=3)
+    replicas.reported(other, now=9)
+    assert replicas.known == 1 and not replicas.is_doubted(9)

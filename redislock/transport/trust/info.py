@@ -2,7 +2,8 @@
 
 import re
 
-_REPLICA = re.compile(rb"state=online,offset=(\d+),lag=(-?\d+)")  # Redis reads two clocks, so it can be -1
+# Redis reads two clocks for the lag, so it can be -1.
+_REPLICA = re.compile(rb"\nslave\d+:([^\r]*?)state=online,offset=(\d+),lag=(-?\d+)")
 
 
 def text(info: bytes, name: bytes) -> bytes | None:
@@ -15,6 +16,6 @@ def number(info: bytes, name: bytes, absent: int = 0) -> int:
     return int(value) if value and value.lstrip(b"-").isdigit() else absent
 
 
-def replicas(info: bytes) -> list[tuple[int, int]]:
-    """For each that is online: how much it has acknowledged, and how many seconds ago it last did."""
-    return [(int(offset), int(lag)) for offset, lag in _REPLICA.findall(info)]
+def replicas(info: bytes) -> list[tuple[bytes, int, int]]:
+    """For each that is online: its address, how much it has acknowledged, and how many seconds ago."""
+    return [(address, int(offset), int(lag)) for address, offset, lag in _REPLICA.findall(info)]

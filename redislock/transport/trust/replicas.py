@@ -20,6 +20,8 @@ class Replicas:
         self.doubted_since = 0.0
         self.vouched_until = 0.0
         self._mark, self._marked_at = 0, 0.0  # an offset that all must reach for the doubt to end
+        self._present: set[bytes] = set()  # the addresses of the attached
+        self._seen: set[bytes] = set()  # and of those that have left, until they are accounted for
         self._synced, self._connected = -1, 0  # at the last look: how many have ever attached, and are now
 
     def is_doubted(self, now: float) -> bool:
@@ -42,10 +44,11 @@ class Replicas:
         """The reply to INFO."""
         online, written = info.replicas(report), info.number(report, b"master_repl_offset")
         # One that is still loading its copy is online, but has acknowledged nothing.
-        loaded = [(offset, lag) for offset, lag in online if offset or not written]
-        self.attached = len(loaded)
-        self.expect(self.attached)
-        fresh = [offset for offset, lag in online if lag < SILENT_AFTER]
+        loaded = [address for address, offset, _ in online if offset or not written]
+        self.attached, self._present = len(loaded), set(loaded)
+        self._seen |= self._present  # a newcomer does not stand in for one that has left
+        self.expect(max(self.attached, len(self._seen)))
+        fresh = [offset for _, offset, lag in online if lag < SILENT_AFTER]
         if len(fresh) < self.answering:
             self._doubt(len(fresh), now)
         if self.doubted_since:
@@ -82,6 +85,6 @@ class Replicas:
 
     def settle_for(self, count: int) -> None:
         """The rest are accounted for."""
-        self.known = count
+        self.known, self._seen = count, set(self._present)
         if self.answering >= count:
             self.doubted_since, self.answering = 0.0, count
