@@ -17,6 +17,7 @@ from .trust.inquiries import FAILOVER_PAUSE, LATELY
 RESPONSIVE_MS = 2400  # Sentinels ping every second
 LEADER_GRACE = 0.2  # at first only the Sentinel that leads a failover knows of it, so the slow get a moment
 _GARBLED = Failure(DOWN, "no Sentinel's answer could be read")
+_SILENCE = b"last-ok-ping-reply"  # in ms. A Sentinel that leaves it out vouches for nothing.
 _QUESTIONS = b"MASTER", b"REPLICAS", b"SENTINELS", b"GET-MASTER-ADDR-BY-NAME"
 
 
@@ -98,14 +99,14 @@ class SentinelTopology(Topology):
         if address != (state[b"ip"].decode(), int(state[b"port"])):
             # It has promoted one, and says "failover_in_progress" until all the others have resynced.
             promoted = [each for each in replicas if (each[b"ip"].decode(), int(each[b"port"])) == address]
-            state |= {name: each[name] for each in promoted for name in (b"flags", b"last-ok-ping-reply")}
+            state |= {name: each[name] for each in promoted for name in (b"flags", _SILENCE)}
             replicas = []
-        responsive_peers = sum(int(peer[b"last-ok-ping-reply"]) < RESPONSIVE_MS for peer in peers)
+        responsive_peers = sum(int(peer[_SILENCE]) < RESPONSIVE_MS for peer in peers)
         return View(
             epoch=int(state[b"config-epoch"]),
             address=address,
             flags=state[b"flags"],
-            heard_at=asked_at - int(state[b"last-ok-ping-reply"]) / 1000,
+            heard_at=asked_at - float(state.get(_SILENCE, "inf")) / 1000,
             replicas=len(replicas),
             replicas_up=sum(b"s_down" not in replica[b"flags"] for replica in replicas),
             peers=len(peers),

@@ -369,7 +369,7 @@ def failover_by_crash(run, random):
     name, primary, replicas = shard(run, random)
 
     def crash(clog):
-        db, began = connect(primary), time.monotonic()
+        db, began = connect(primary, socket_timeout=60), time.monotonic()
         with frozen(*replicas):
             if clog:
                 db.eval(_CLOG, 1, f"clog:{name}")

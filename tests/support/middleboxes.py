@@ -95,6 +95,20 @@ class Middlebox:
                 session.client.sendall(self.answer(session, command[0].upper(), command))
 
 
+class TerseSentinel(Middlebox):
+    """It names the primary, and does not say when it last heard from it."""
+
+    def __init__(self, server):
+        self.server = server
+        super().__init__()
+
+    def answer(self, session, name, command):
+        if name != b"SENTINEL":
+            return UNKNOWN % name
+        fields = "ip", "127.0.0.1", "port", self.server.port, "flags", "master", "config-epoch", 0
+        return hiredis.pack_command(fields) if command[1].upper() == b"MASTER" else b"*0\r\n"
+
+
 class Envoy(Middlebox):
     """Envoy's Redis filter. It passes on commands that have a key, and has errors of its own."""
 

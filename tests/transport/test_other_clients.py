@@ -10,6 +10,7 @@ import valkey
 import valkey.asyncio
 
 from ..support.deployments import Cluster, connect
+from ..support.middleboxes import TerseSentinel
 from ..support.proxy import Proxy
 from .network import Table, command
 
@@ -90,3 +91,9 @@ async def test_a_clusters_stable_name_is_kept(world, clusters):
                 assert connect(new).exists("lock:a")
         for own in owns:
             await own.aclose() if world.is_async else own.close()
+
+
+async def test_a_sentinel_that_leaves_out_its_ping_times(world, server):
+    with TerseSentinel(server) as sentinel:
+        async with world.client(f"redis+sentinel://127.0.0.1:{sentinel.port}/main").lock("a"):
+            assert connect(server).exists("lock:a")
