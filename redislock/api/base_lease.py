@@ -10,6 +10,7 @@ from functools import partial
 from types import FrameType
 from typing import ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
+from ..drivers.awaiting import Body
 from ..drivers.base import Driver
 from ..errors import LockError
 from ..locks import acquire, holding, release, sites
@@ -34,7 +35,9 @@ class Trace(Protocol):
 
 
 class BaseLease(Generic[D]):
-    __slots__ = ("__weakref__", "_driver", "_entry", "_host", "_own_block", "_session", "_state", "_trace")
+    __slots__ = (
+        "__weakref__", "_body", "_driver", "_entry", "_host", "_own_block", "_session", "_state", "_trace",
+    )  # fmt: skip
 
     _tracer: ClassVar[Callable[[LeaseState], Trace] | None] = None  # set by redislock.telemetry
 
@@ -44,6 +47,7 @@ class BaseLease(Generic[D]):
         self._entry: Entry[Self] | None = None  # with the lock object that it came from
         self._own_block: Block[Self] | None = None  # `with lease:`
         self._host: object = None  # the task in which a sync caller is waiting for it
+        self._body: Body | None = None  # of its `async with`
         self._trace = BaseLease._tracer(self._state) if BaseLease._tracer else None
 
     def __repr__(self) -> str:

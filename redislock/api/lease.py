@@ -85,7 +85,7 @@ class LeaseInTask(Lease):
 class AsyncLease(BaseLease[AsyncDriver]):
     """One acquisition. Any task may use it."""
 
-    _body: Body | None = None
+    __slots__ = ()
 
     async def release(self) -> None:
         """Frees the lock. Raises `LockLost` if the lease did not last. A second call does nothing."""

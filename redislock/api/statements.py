@@ -27,8 +27,8 @@ class _Exit:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
         if instance is None:
             return self._function
-        bound, frame = partial(self._function, instance), sys._getframe().f_back
-        if frame and frame.f_code.co_code[frame.f_lasti] in _WITH:
+        bound, frame = partial(self._function, instance), sys._getframe(1)
+        if frame.f_code.co_code[frame.f_lasti] in _WITH:
             _beginning[id(frame)] = watch(bound)
         return bound
 

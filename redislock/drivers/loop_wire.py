@@ -79,7 +79,11 @@ class TransportWire(asyncio.BufferedProtocol):
         elif self._unsent == 1:
             self._loop.call_soon(self._serve, self._write)
 
-    post = flush
+    def post(self) -> None:
+        """Its caller has not waited, so that caller's next command is no sign of a crowd."""
+        was_crowded = self._crowded
+        self.flush()
+        self._crowded = was_crowded
 
     def _write(self) -> None:
         self._unsent, transport = 0, self._transport

@@ -5,6 +5,7 @@ import socket
 import ssl
 import threading
 from functools import partial
+from time import monotonic
 
 import hiredis
 
@@ -140,14 +141,14 @@ class SocketWire:
 
     def _exchange(self, longest_wait: float) -> list[Reply] | Failure:
         """Sends, and reads some of what is owed. If the server is slow it returns early."""
-        parser, connection, began = self._parser, self._socket, now()
+        parser, connection, began = self._parser, self._socket, monotonic()
         assert connection
         try:
             while self._unsent:
                 sent = connection.send(self._unsent[:CHUNK])
                 self._unsent = memoryview(self._unsent)[sent:] if sent < len(self._unsent) else b""
             # In a busy process each system call means a wait for the GIL, and the reply is there already.
-            is_ready = now() - began > BUSY
+            is_ready = monotonic() - began > BUSY
             while self._owed > 0 and self._open and (is_ready or self._is_readable(longest_wait * 1000)):
                 size, is_ready = connection.recv_into(parser.buffer), False
                 if not size:

@@ -44,6 +44,7 @@ class JobLease(Lease):
 
 
 class AsyncJobLease(AsyncLease):
+    __slots__ = ()
     call = detach = _refuse
 
 

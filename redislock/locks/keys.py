@@ -4,18 +4,17 @@ import os
 import re
 from binascii import crc_hqx
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from types import EllipsisType
 
 from ..transport import SLOTS, slot_of
-from ..transport.resp import pack_words, template
+from ..transport.resp import pack_words
 from .options import shown
 
 LONGEST_NAME = 1024
 MARK = b"~rl{"  # in every companion key and in no name, so the two cannot collide
-_KINDS = (b"queue", b"lapses", b"waiters", b"sharers")
+_KINDS = (b"queue:", b"lapses:", b"waiters:", b"sharers:")
 _LOAD_KINDS = (b"load:", None, b"load-queue:", b"load-lapses:", b"load-waiters:", b"load-sharers:")
-_KEYS = template(b"%b", b"%bfence", *(b"%b" + kind + b":%b" for kind in _KINDS))
 
 
 @dataclass(slots=True)
@@ -33,7 +32,6 @@ def _endings(pattern: bytes) -> dict[int, int]:
     return {crc_hqx(pattern % number, 0) % SLOTS: number for number in range(999, -1, -1)}
 
 
-@cache
 def _tag(slot: int) -> int:
     """The smallest number that hashes to a slot.
 
@@ -46,6 +44,18 @@ def _tag(slot: int) -> int:
     while (ending := endings.get(slot ^ crc_hqx(b"%d\0\0\0" % thousands, 0) % SLOTS)) is None:
         thousands += 1
     return thousands * 1000 + ending
+
+
+@cache
+def _marked_tag(slot: int) -> bytes:
+    return b"%b%d}" % (MARK, _tag(slot))
+
+
+@lru_cache(1024)
+def _layout(key: int, stem: int, name: int) -> bytes:
+    """A lock's packed keys, with a %b for each part of these lengths. Writing a number is the slow part."""
+    own = b"$%d\r\n%%b\r\n$%d\r\n%%bfence\r\n" % (key, stem + len(b"fence"))
+    return own + b"".join(b"$%d\r\n%%b%b%%b\r\n" % (stem + len(kind) + name, kind) for kind in _KINDS)
 
 
 def encode_name(name: str, what: str = "a lock's name") -> bytes:
@@ -89,11 +99,8 @@ class Keyspace:
         key = self.prefix + name
         slot = slot_of(key)
         stem = self.stem(slot)
-        size = len(stem) + len(name)
-        packed = _KEYS % (
-            len(key), key, len(stem) + 5, stem,
-            size + 6, stem, name, size + 7, stem, name, size + 8, stem, name, size + 8, stem, name,
-        )  # fmt: skip
+        layout = _layout(len(key), len(stem), len(name))
+        packed = layout % (key, stem, stem, name, stem, name, stem, name, stem, name)
         return LockKeys(text, slot, key, packed)
 
     def load_keys(self, text: str) -> LockKeys:
@@ -111,7 +118,7 @@ class Keyspace:
 
     def stem(self, slot: int) -> bytes:
         """The start of every companion key, and shard channel, in a slot."""
-        return b"%b~rl{%d}" % (self.prefix, _tag(slot))
+        return self.prefix + _marked_tag(slot)
 
     def companion(self, keys: LockKeys, kind: bytes) -> bytes:
         return b"%b%b:%b" % (self.stem(keys.slot), kind, keys.name.encode())

@@ -1,5 +1,7 @@
 """Ending a lease. It stops saying `held` before Redis is told."""
 
+from __future__ import annotations  # or each call would evaluate those of its inner functions
+
 import logging
 from functools import partial
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -71,5 +72,10 @@ def where(site: Site, task: object, is_endless: bool = False) -> bytes:
         name = task.get_name() if task else threading.current_thread().name  # type: ignore[attr-defined]
     except AttributeError:
         name = task.name  # type: ignore[attr-defined]  # trio's
+    return _ending(site.stored, name, is_endless)
+
+
+@lru_cache(1024)
+def _ending(site: bytes, name: str, is_endless: bool) -> bytes:
     actor = name.encode("utf-8", "replace")[:LONGEST_ACTOR].translate(_STORED)
-    return b"%b%bon,%b" % (ENDLESS if is_endless else TIMED, site.stored, actor)
+    return b"%b%bon,%b" % (ENDLESS if is_endless else TIMED, site, actor)

@@ -1,5 +1,7 @@
 """Asks every node at once, and stops waiting when the answers decide the matter."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Sequence
 

@@ -1,5 +1,7 @@
 """`Servers` by majority: no queue, a vote for every grant, and a roll-back when it fails."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections import defaultdict

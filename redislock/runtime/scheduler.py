@@ -4,6 +4,8 @@ The one rule for a background step that fails: it is logged, a timer's action is
 and `recover` rebuilds whatever the step may have left half done.
 """
 
+from __future__ import annotations
+
 import heapq
 import itertools
 import logging

@@ -1,5 +1,7 @@
 """Gets a request to the right node and its reply back: redirects, script loading, retries, giving up."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakSet
@@ -172,7 +174,7 @@ class Transport:
         for node in filter(None, {self.topology.node_for(slot) for slot in slots}):
             yield from node.drain()
 
-    def primaries(self) -> Steps[list[tuple["Transport", int]]]:
+    def primaries(self) -> Steps[list[tuple[Transport, int]]]:
         """Each as this transport, and a slot that leads to it."""
         if self.topology.is_stale and (failure := (yield from self.topology.discover())):
             raise self.unavailable("find the servers", failure)

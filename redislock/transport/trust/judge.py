@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...runtime import now
 from ..failures import AGAIN, DOUBTED, DOWN, REFUSED, UNREPLICATED, Failure
-from ..resp import Reply, pack
+from ..resp import PING, Reply, pack
 from ..site import Site
 from . import info
 from .evictions import Evictions
@@ -26,6 +27,14 @@ class Check(NamedTuple):
     demanded: int | None  # of its WAIT, if it has one
     blocks_for: float
     sections: tuple[bytes, ...]
+
+
+@lru_cache(64)
+def _check(demanded: int | None, limit_ms: int, sections: tuple[bytes, ...]) -> Check:
+    wait = [] if demanded is None else [pack((b"WAIT", b"%d" % demanded, b"%d" % limit_ms))]
+    commands = [*wait, *sections] or [PING]
+    blocks_for = limit_ms / 1000 + 0.1 if demanded else 0  # Redis checks that timeout ten times a second
+    return Check(b"".join(commands), len(commands), demanded, blocks_for, sections)
 
 
 class Trust:
@@ -82,21 +91,18 @@ class Trust:
         return None
 
     def check(self, can_wait: bool) -> Check:
-        is_due, sections = now() >= self._next_look, []
-        if self.has_info and (is_due or self._wanted is None or not can_wait):
-            sections = [_REPLICATION]
+        is_due, counts = now() >= self._next_look, self._wanted is None
+        sections: tuple[bytes, ...] = ()
         if self.has_info:
-            needs_stats = self.evictions.policy or (is_due and self._wanted is None)
-            sections += [_MEMORY] * (is_due and self._minds_eviction) + [_STATS] * bool(needs_stats)
-        is_probe = can_wait and not self.has_info and self._wanted is None and is_due
-        demanded = self.replicas.known + 1 if is_probe else self.demand if can_wait else None
-        limit = PROBE_MS if is_probe else WAIT_MS
-        commands = [pack((b"WAIT", b"%d" % demanded, b"%d" % limit))] if demanded is not None else []
-        commands = commands + sections or [pack((b"PING",))]
-        # Redis checks that timeout ten times a second.
-        return Check(
-            b"".join(commands), len(commands), demanded, limit / 1000 + 0.1 if demanded else 0, (*sections,)
-        )
+            if is_due or counts or not can_wait:
+                sections += (_REPLICATION,)
+            if is_due and self._minds_eviction:
+                sections += (_MEMORY,)
+            if self.evictions.policy or (is_due and counts):
+                sections += (_STATS,)
+        elif can_wait and counts and is_due:
+            return _check(self.replicas.known + 1, PROBE_MS, sections)
+        return _check(self.demand if can_wait else None, WAIT_MS, sections)
 
     def judge(self, check: Check, replies: Reply) -> Failure | None:
         """Learns from a check's replies. Returns why the writes before it do not count, if they do not."""
@@ -105,8 +111,9 @@ class Trust:
         waited, reports = check.demanded is not None, replies[len(replies) - len(check.sections) :]
         if waited and isinstance(replies[0], Failure):
             return self._wait_refused(replies[0])
-        if refusal := next((report for report in reports if isinstance(report, Failure)), None):
-            return self._info_refused(refusal)
+        for report in reports:
+            if type(report) is Failure:
+                return self._info_refused(report)
         report = b"".join(reports)
         if b"role:slave" in report:
             return _IS_REPLICA
