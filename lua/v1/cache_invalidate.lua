@@ -1,5 +1,6 @@
 -- Removes a value, voids a load under way, and tells the local tiers. Safe to run twice.
--- A write runs it before the database is touched and again after.
+-- A write runs it before the database is touched and again after. A late copy of "begin" puts the marker
+-- back, so a writer that has sent it twice must end with no entry.
 --
 -- ARGV   channel, key, then nothing; or a writer, "begin", ttl in ms; or a writer, "end", ttl, entry or "", stamps
 -- Reply  1, or 2 when the writer no longer holds the lock

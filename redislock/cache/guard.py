@@ -20,7 +20,7 @@ from .flights import Flight, Flights, Raised
 from .policy import NOT_GIVEN, Policy, Settings
 from .reader import Reading
 from .store import NO_VALUE, NoClaim, Store, Visit
-from .tags import stamp, standing
+from .tags import all_standing, stamp
 
 Load = Callable[[], object]
 # The keys whose loader or writer is running this code. Each set is emptied as that function returns.
@@ -157,13 +157,13 @@ class Guard(Store):
             if isinstance(error, Deadlock) or from_signal_handler(error):
                 raise  # it befell only this caller, so those who wait load for themselves
             ended, traceback = now(), error.__traceback__
-            stands = len((yield from standing(self.reader, keyspace, stamps, []))) == len(stamps)
+            stands = yield from all_standing(self.reader, keyspace, stamps, [])
             stands = stands and claim is not None and (yield from self.report(claim, error)) == [True]
             return Raised(error, traceback, ended if stands else began)
         ended, visit.loaded[key] = now(), packed.entry
         if not claim:
             self.outage.put(key, packed.entry, tags, began, packed.fresh_for, generation)
-        stands = len((yield from standing(self.reader, keyspace, stamps, [packed]))) == len(stamps)
+        stands = yield from all_standing(self.reader, keyspace, stamps, [packed])
         stored = stands and claim and packed.fresh_for and (yield from self.fill({claim: packed}, policy))
         return Found(packed.entry, 0, ended if stored == [True] else began)
 
@@ -210,18 +210,17 @@ class Guard(Store):
         policy: Policy | None,
     ) -> Steps[object]:
         self.refuse_nesting(key)
-        claim = yield from self.begin_write(visit, key, now() + timeout_seconds(timeout))
+        claim, may_cache = yield from self.begin_write(visit, key, now() + timeout_seconds(timeout))
         try:
             stamps = yield from stamp(self.reader, self.settings.keyspace, tags)
             result = yield from self.call(writer, [key], [claim])
             packed = (yield from invoke(partial(policy.pack, key, result, stamps))) if policy else NO_VALUE
-            stands = len((yield from standing(self.reader, self.settings.keyspace, stamps, [packed]))) == len(
-                stamps
-            )
+            may_cache &= yield from all_standing(self.reader, self.settings.keyspace, stamps, [packed])
         except Exception:
             yield from self.end_write(visit, claim)
             raise
-        if not (yield from self.end_write(visit, claim, packed if stands and packed.fresh_for else NO_VALUE)):
+        value = packed if may_cache and packed.fresh_for else NO_VALUE
+        if not (yield from self.end_write(visit, claim, value)):
             raise LockLost(
                 f"the write of {key!r} ran and its value is invalidated, but it lost its lock", name=key
             )

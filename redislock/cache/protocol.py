@@ -13,7 +13,7 @@ from ..runtime import T
 from ..transport import RAW, Failure, Kind, Request, Run, slot_of
 from ..transport.resp import Reply, pack, pack_words, template
 from . import entries
-from .entries import Found, Stamps
+from .entries import Found, Packed, Stamps
 
 READ = load("cache_read", "cache_read")
 CLAIM = load("cache_claim", "prelude holders queue cache cache_claim acquire_free acquire")
@@ -36,6 +36,11 @@ class Loaded(NotGranted):
     """Nobody need load the key: it has a value by now, or the load that we waited for has failed."""
 
     found: Found | None
+
+
+class Begun(NamedTuple):
+    has_lock: bool
+    resent: bool  # an earlier copy may yet land, and hide an invalidation from the write's end
 
 
 class Stored(NamedTuple):
@@ -78,6 +83,7 @@ _WRITE = Kind(read_acquire, ACQUIRE, is_positive)  # unlike a user's lock, it he
 _SWEEP: Kind[bytes] = Kind(lambda cursor, _at, _resent: cursor, SWEEP, bulky=True)
 _FILL = Kind(lambda reply, _at, _resent: bool(reply), FILL, bulky=True)
 _INVALIDATE = Kind(lambda reply, _at, _resent: bool(reply == 1), INVALIDATE, is_positive)
+_BEGIN_WRITE = Kind(lambda reply, _at, resent: Begun(reply == 1, resent), INVALIDATE, is_positive)
 _END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive, bulky=True)
 
 
@@ -181,8 +187,16 @@ def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes, stamps: bytes
     return run(_FILL, claim.keys, *arguments, timeout=FILL_TIMEOUT)
 
 
-def invalidate(keys: LockKeys, channel: bytes, *write: bytes) -> Request[bool]:
-    """Its reply says whether the writer, if there is one, still held the key's lock."""
-    return run(
-        _END_WRITE if write[1:2] == (b"end",) else _INVALIDATE, keys, channel, keys.name.encode(), *write
-    )
+def invalidate(keys: LockKeys, channel: bytes) -> Request[bool]:
+    return run(_INVALIDATE, keys, channel, keys.name.encode())
+
+
+def begin_write(claim: Claim, channel: bytes) -> Request[Begun]:
+    arguments = claim.keys.name.encode(), claim.owner, b"begin", claim.options.ttl_ms
+    return run(_BEGIN_WRITE, claim.keys, channel, *arguments)
+
+
+def end_write(claim: Claim, channel: bytes, value: Packed) -> Request[bool]:
+    """Its reply says whether the writer still held the key's lock."""
+    arguments = claim.keys.name.encode(), claim.owner, b"end", value.ttl_ms, value.entry, value.stamps
+    return run(_END_WRITE, claim.keys, channel, *arguments)

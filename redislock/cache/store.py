@@ -14,7 +14,7 @@ from ..locks.line import TOO_SLOW, wait_in_line
 from ..locks.protocol import Granted
 from ..locks.session import Session
 from ..locks.state import Claim
-from ..runtime import Steps, Wakeup, now
+from ..runtime import Steps, T, Wakeup, now
 from ..transport import Failure, Request
 from . import entries, protocol
 from .counts import Tally
@@ -152,32 +152,26 @@ class Store:
             claim.settle(reply is True)
         return replies
 
-    def begin_write(self, visit: Visit, key: str, deadline: float) -> Steps[Claim]:
+    def begin_write(self, visit: Visit, key: str, deadline: float) -> Steps[tuple[Claim, bool]]:
+        """The claim, and whether the write may cache its result."""
         claim = self._new_claim(visit, key, writes=True)
         yield from prepare(self.transport, self.settings.keyspace, claim.keys.slot)
         if (yield from wait_in_line(self.session, self.transport, claim, deadline, protocol.write, True)):
             raise _still_busy(key)
-        begin = protocol.invalidate(
-            claim.keys, self.reader.channel, claim.owner, b"begin", claim.options.ttl_ms
-        )
-        if (yield from self._invalidate({key: begin})) != [True]:
+        (begun,) = yield from self._invalidate({key: protocol.begin_write(claim, self.reader.channel)})
+        if not begun.has_lock:
             raise LockUnavailable(f"the lock on cache key {key!r} was lost before the write began")
-        visit.owed = [self._ending(claim, NO_VALUE)]
-        return claim
-
-    def _ending(self, claim: Claim, value: Packed) -> Request[bool]:
-        words = claim.owner, b"end", value.ttl_ms, value.entry, value.stamps
-        return protocol.invalidate(claim.keys, self.reader.channel, *words)
+        visit.owed = [protocol.end_write(claim, self.reader.channel, NO_VALUE)]
+        return claim, not begun.resent
 
     def end_write(self, visit: Visit, claim: Claim, value: Packed = NO_VALUE) -> Steps[bool]:
         """Says whether the write had the key to itself throughout."""
         lasted = claim.schedule(now()) is not None
         claim.end()
-        lasted &= (yield from self._invalidate({claim.keys.name: self._ending(claim, value)}, visit)) == [
-            True
-        ]
+        end = protocol.end_write(claim, self.reader.channel, value)
+        (had_lock,) = yield from self._invalidate({claim.keys.name: end}, visit)
         claim.settle()
-        return lasted
+        return lasted and had_lock
 
     def invalidate(self, visit: Visit, keys: Sequence[str]) -> Steps[object]:
         keyspace, channel = self.settings.keyspace, self.reader.channel
@@ -194,9 +188,7 @@ class Store:
         visit.owed = [*requests.values()]
         return (yield from self._invalidate(requests, visit))
 
-    def _invalidate(
-        self, requests: dict[str, Request[bool]], owing: Visit | None = None
-    ) -> Steps[list[bool | Failure]]:
+    def _invalidate(self, requests: dict[str, Request[T]], owing: Visit | None = None) -> Steps[list[T]]:
         """By the name under which the local tier drops it."""
         for name in requests:
             self.forget(name)
@@ -216,7 +208,7 @@ class Store:
                     else f"cache key {name!r}"
                 )
                 raise self.transport.unavailable(f"invalidate {what}", reply, request.kind.script)
-        return replies
+        return [reply for reply in replies if not isinstance(reply, Failure)]
 
     def give_back(self, visit: Visit) -> Steps[None]:
         """Waits only briefly, and may be run again."""

@@ -31,3 +31,7 @@ def standing(reader: Reader, keyspace: Keyspace, stamps: Stamps, values: Iterabl
     lives = [int(each.ttl_ms) / 1000 or math.inf for each in values if each.fresh_for]
     present = yield from stamp(reader, keyspace, filter(stamps.get, stamps), max(lives, default=0) + SPARE)
     return {tag for tag, version in present.items() if version == stamps[tag]}
+
+
+def all_standing(reader: Reader, keyspace: Keyspace, stamps: Stamps, values: Iterable[Packed]) -> Steps[bool]:
+    return len((yield from standing(reader, keyspace, stamps, values))) == len(stamps)

@@ -9,7 +9,7 @@ from redislock.cache import store
 from redislock.cache.local import LocalTier
 from redislock.runtime import now
 
-from ..support.deployments import Sentinel, connect, leftovers, wait_for
+from ..support.deployments import Sentinel, connect, land_late, leftovers, wait_for
 from ..support.world import real
 from ..transport.test_replicas import is_primary, once_replicated
 from .conftest import value_key, waiting_processes
@@ -55,6 +55,19 @@ async def test_a_write_with_a_ttl_caches_its_result_unless_invalidated_meanwhile
     assert await cache.get_or_load("k", caches.row("loaded").load, ttl=600) == (
         "loaded" if disturbed else "written"
     )
+
+
+async def test_a_late_copy_of_a_writes_start_hides_no_invalidation(caches, proxy, db):
+    async def writer():
+        await caches().invalidate("k")  # by someone who has changed the row again
+        land_late(db, next(each for each in reversed(proxy.requests) if b"\r\nbegin\r\n" in each))
+        return "written"
+
+    cache = caches(proxy.url)
+    await cache.invalidate("k")
+    proxy.lose_reply_to(b"\r\nbegin\r\n")
+    await cache.write("k", caches.function(writer), ttl=600)
+    assert await cache.get_or_load("k", caches.row("newer").load, ttl=600) == "newer"
 
 
 async def test_a_reader_that_waited_for_a_write_gets_its_result_and_loads_nothing(world, caches, cache, db):
