@@ -273,6 +273,22 @@ async def test_a_cycle_through_a_dead_process_is_left_to_its_ttl(world, child, c
         pass
 
 
+async def test_a_dead_waiters_note_goes_even_if_its_lock_is_never_idle(world, child, client, db, quick):
+    def notes():
+        return {field for key in db.keys("*waiters:a") for field in db.hkeys(key) if field.startswith(b"!")}
+
+    blocker = await client.lock("b").acquire()
+    dying = child("client = world.client(url, ttl=0.5)\nasync with client.lock('a'), client.lock('b'): pass")
+    (dead,) = await world.until(notes)
+    successor = world.spawn(outcomes(world, (world.client().lock("a"), world.client().lock("b"))))
+    await world.queued(client, "a", 1)
+    dying.kill(), dying.wait()
+    await world.until(lambda: dead not in notes(), 3 + SLACK)
+    assert len(notes()) == 1
+    await blocker.release()
+    assert await successor == ["done"]
+
+
 async def test_a_waiter_that_holds_nothing_pays_nothing(world, client, other, db, quick):
     lease = await other.lock("a").acquire()
     async with client.lock("earlier"):
