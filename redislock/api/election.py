@@ -1,6 +1,7 @@
 """`Election` and `AsyncElection`: a lock that is taken again after each loss, and that others can watch."""
 
 import contextlib
+import copy
 import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -28,16 +29,29 @@ def with_id(id: str | None, options: WaitOptions) -> WaitOptions:
     return {**options, "label": id}
 
 
-class _Candidacy:
+class _Candidacy(Generic[LockType]):
     """Decides, after each round of standing and leading, whether there is another."""
 
-    def __init__(self, lock: Lock | AsyncLock) -> None:
-        self._lock, self._outage = lock, election.Outage()
+    def __init__(self, lock: LockType) -> None:
+        self._lock: LockType = lock
+        self._outage = election.Outage()
         self._standing_since = self._round_began = now()
         self._setback: Exception | None = None
         self._lease: Lease | AsyncLease | None = None
         self._failed_while_leading = False
         self._pid = os.getpid()  # to a forked child the lease is lost, but the child is no candidate
+
+    @property
+    def deadline(self) -> float:
+        """For the next term to begin."""
+        return self._standing_since + self._lock._options.timeout
+
+    def next_lock(self, kind: type[LockType]) -> LockType:
+        """After a try that failed, it waits only for what is left of the `timeout`."""
+        options = copy.copy(self._lock._options)
+        if self._setback:
+            options.timeout = max(0.0, round(self.deadline - now(), 3))
+        return kind(self._lock._client, self._lock._keys, options)
 
     @contextlib.contextmanager
     def round(self) -> Iterator[None]:
@@ -52,7 +66,7 @@ class _Candidacy:
             is_outage = isinstance(error, LockUnavailable) or (
                 isinstance(error, LockLost) and not self._lease
             )
-            has_time = self._lease or now() < self._standing_since + self._lock._options.timeout
+            has_time = self._lease or now() < self.deadline
             stands_again = os.getpid() == self._pid and (is_deposed or (is_outage and has_time))
             if from_signal_handler(error) or not stands_again:
                 raise
@@ -65,7 +79,7 @@ class _Candidacy:
     @contextlib.contextmanager
     def term(self, lease: Lease | AsyncLease) -> Iterator[None]:
         self._lease = lease
-        self._outage.is_over()
+        self._outage.end()
         try:
             yield
         except Exception:
@@ -77,7 +91,7 @@ class _Candidacy:
 
     def pause(self, session: Session) -> Steps[None]:
         if isinstance(self._setback, LockUnavailable):
-            yield from self._outage.endure(session, self._setback)
+            yield from self._outage.endure(session, self._setback, self.deadline)
         yield sleep(self._round_began + SHORTEST_ROUND - now())
 
 
@@ -107,7 +121,7 @@ class Election(BaseElection[Lock]):
         while True:
             session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
-                with candidacy.round(), self._lock as lease, candidacy.term(lease):
+                with candidacy.round(), candidacy.next_lock(Lock) as lease, candidacy.term(lease):
                     driver.run(candidacy.announce(session))
                     return lead(lease)
             finally:
@@ -121,10 +135,11 @@ class Election(BaseElection[Lock]):
 
     def watch(self) -> Iterator[str | None]:
         """The present leader and then each change, by push. It goes on through an outage."""
-        session, driver = self._lock._client._engine()
-        watch = election.Watch(session, self._lock._keys[0])
+        watch = election.Watch()
         while True:
-            yield driver.run(watch.next_leader())
+            session, driver = self._lock._client._engine()
+            if term := driver.run(watch.next_term(session, self._lock._keys[0])):
+                yield term.leader
 
 
 class AsyncElection(BaseElection[AsyncLock]):
@@ -142,7 +157,7 @@ class AsyncElection(BaseElection[AsyncLock]):
             session, driver = client._engine()  # `configure` may have replaced the last round's
             try:
                 with candidacy.round():
-                    async with self._lock as lease:
+                    async with candidacy.next_lock(AsyncLock) as lease:
                         with candidacy.term(lease):
                             await driver.run(candidacy.announce(session))
                             return await lead(lease)
@@ -157,7 +172,8 @@ class AsyncElection(BaseElection[AsyncLock]):
 
     async def watch(self) -> AsyncIterator[str | None]:
         """The present leader and then each change, by push. It goes on through an outage."""
-        session, driver = self._lock._client._engine()
-        watch = election.Watch(session, self._lock._keys[0])
+        watch = election.Watch()
         while True:
-            yield await driver.run(watch.next_leader())
+            session, driver = self._lock._client._engine()
+            if term := await driver.run(watch.next_term(session, self._lock._keys[0])):
+                yield term.leader

@@ -3,6 +3,7 @@
 Candidates announce the start and end of each term. An expiry announces nothing, so watchers also look then.
 """
 
+import math
 from typing import NamedTuple
 
 from ..errors import LockUnavailable
@@ -46,10 +47,10 @@ def announce(session: Session, keys: LockKeys, ttl: float) -> Steps[None]:
 
 def _read(session: Session, keys: LockKeys) -> Steps[Term | None]:
     """None while a leader may yet write its lease back after a restart."""
-    info = yield from admin.inspect(session, keys)
-    if not info or not info.holders:
+    reading = yield from admin.read_one(session, keys)
+    if not reading or not reading.info.holders:
         return None if (yield from grace_of(session, keys)) else Term(None, DEFAULT_TTL)
-    holder = info.holders[0]
+    holder = reading.info.holders[0]
     is_leading = holder.mode == "exclusive" and not holder.token.startswith(("rest:", "ticket:"))
     leader = (holder.label or f"{holder.host}:{holder.pid}") if is_leading else None
     return Term(leader, DEFAULT_TTL if holder.remaining is None else holder.remaining)
@@ -68,42 +69,50 @@ class Outage:
     def __init__(self) -> None:
         self._tries = 0
 
-    def is_over(self) -> None:
+    def end(self) -> None:
         self._tries = 0
 
-    def endure(self, session: Session, error: LockUnavailable) -> Steps[None]:
+    def endure(self, session: Session, error: LockUnavailable, deadline: float = math.inf) -> Steps[None]:
         """Raises an error that waiting cannot cure."""
         if session.closed or not error._may_pass:
             raise error
         if not self._tries:
             log.warning("%s. The election goes on when Redis is back", error)
         self._tries += 1
-        yield sleep(backoff(self._tries + 5, LONGEST_PAUSE))
+        yield sleep(min(backoff(self._tries + 5, LONGEST_PAUSE), deadline - now()))
 
 
 class Watch:
-    def __init__(self, session: Session, keys: LockKeys) -> None:
-        self._session, self._keys, self._outage = session, keys, Outage()
-        self._news: News | None = None
+    def __init__(self) -> None:
+        self._outage = Outage()
+        self._session: Session | None = None
         self._told: Term | None = None
-        self._look_at = 0.0
 
-    def next_leader(self) -> Steps[str | None]:
-        """The present one, and after that the next that differs."""
-        session, keys = self._session, self._keys
-        news = self._news = self._news or News(session.servers.transports, _channel(session, keys), keys.slot)
+    def next_term(self, session: Session, keys: LockKeys) -> Steps[Term | None]:
+        """The present one, and after that the next with another leader. None if the client has moved on."""
+        if session is not self._session:
+            self._news = News(session.servers.transports, _channel(session, keys), keys.slot)
+            self._look_at, self._session = 0.0, session
         while True:
             if now() < self._look_at:
-                yield news.after_look(self._look_at)
+                yield self._news.after_look(self._look_at)
+            if _is_replaced(session):
+                return None
             self._look_at = 0.0
-            news.before_look()
+            self._news.before_look()
             try:
                 term = yield from _read(session, keys)
             except LockUnavailable as error:
-                yield from self._outage.endure(session, error)
+                if not _is_replaced(session):
+                    yield from self._outage.endure(session, error)
                 continue
-            self._outage.is_over()
+            self._outage.end()
             self._look_at = now() + (term.lasts + 0.002 if term else WRITE_BACK_TAKES)
             if term and (not self._told or term.leader != self._told.leader):
                 self._told = term
-                return term.leader
+                return term
+
+
+def _is_replaced(session: Session) -> bool:
+    """By `configure`, or because gevent or eventlet has been patched in."""
+    return session.config.dropped or session.retired

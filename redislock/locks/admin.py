@@ -18,7 +18,7 @@ RETRY_FOR = 2.0
 
 
 def inspect(session: Session, keys: LockKeys) -> Steps[LockInfo | None]:
-    reading = yield from _read_one(session, keys)
+    reading = yield from read_one(session, keys)
     return (yield from _with_cycles(session, [reading.info]))[0] if reading else None
 
 
@@ -30,7 +30,7 @@ def _with_cycles(session: Session, infos: list[LockInfo]) -> Steps[list[LockInfo
     return [replace(info, cycle=cycles[info.name]) if info.name in cycles else info for info in infos]
 
 
-def _read_one(session: Session, keys: LockKeys) -> Steps[Reading | None]:
+def read_one(session: Session, keys: LockKeys) -> Steps[Reading | None]:
     session.require_open()
     (reading,) = yield from session.servers.read([keys])
     if reading and any(holder.mode == "newer" for holder in reading.info.holders):
@@ -58,7 +58,9 @@ def read(transport: Transport, locks: Sequence[LockKeys]) -> Steps[list[Reading 
             raise transport.unavailable(f"inspect lock {keys.name!r}", page, scripts.INSPECT)
         if isinstance(first, Page):
             info = LockInfo(keys.name, tuple(first.holders.values()), tuple(first.waiters))
-        readings.append(Reading(info, list(first.holders)) if isinstance(first, Page) else None)
+            readings.append(Reading(info, list(first.holders)))
+        else:
+            readings.append(None)
     return readings
 
 
@@ -102,7 +104,7 @@ def force_release(session: Session, keys: LockKeys, token: str | None) -> Steps[
     """Reads the holders and frees exactly those, so that a second try cannot evict a successor."""
     if token is not None and not isinstance(token, str):
         raise TypeError(f"token must be a string, not {shown(token)}")
-    reading, requests, owners = (yield from _read_one(session, keys)), [], []
+    reading, requests, owners = (yield from read_one(session, keys)), [], []
     for holder, owner in zip(reading.info.holders, reading.owners, strict=True) if reading else ():
         if records.is_chosen(holder, token):
             channel = session.keyspace.channel(owner.partition(b"-")[0]) if holder.pid else b""

@@ -5,7 +5,9 @@ import socket
 
 import pytest
 
+import redislock
 from redislock import LockTimeout, LockUnavailable
+from redislock.testing import Server
 
 from ..cli.test_doctor import restricted
 from ..support.deployments import Cluster, Independent, Sentinel
@@ -156,6 +158,35 @@ async def test_what_waiting_cannot_cure_ends_it(world, server, client, other, pr
     await client.aclose()
     with pytest.raises(LockUnavailable, match="closed"):
         await standing
+
+
+async def test_the_timeout_is_for_all_tries_together(world, proxy, other):
+    async def lead(_lease):
+        raise AssertionError
+
+    async def stand():
+        with pytest.raises(LockTimeout):
+            await Twin(world, world.client(proxy.url), timeout=2.5).run(lead)
+
+    await other.lock("boss").acquire()
+    proxy.go_down()
+    standing = world.spawn(timed(stand()))
+    await world.sleep(1.6)
+    proxy.resume()
+    assert 2.49 <= (await standing)[1] < 2.5 + SLACK
+
+
+async def test_a_watcher_moves_with_its_client_to_a_later_server(world, server):
+    redislock.configure(server.url)
+    seen = Twin(world, client := world.client(...)).watch()
+    await world.until(lambda: seen)
+    with Server() as later:
+        redislock.configure(later.url, prefix="shop:")
+        candidate = Twin(world, world.client(later.url, prefix="shop:"), id="there").stand()
+        await world.until(lambda: seen == [None, "there"], 1 + SLACK)
+        await candidate.resign()
+        await world.until(lambda: seen == [None, "there", None], SLACK)
+        await client.aclose()
 
 
 async def test_a_watcher_learns_the_final_state_after_a_gap(world, proxy, client):
