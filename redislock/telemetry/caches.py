@@ -7,26 +7,25 @@ from functools import partial
 from opentelemetry import metrics
 
 from ..cache import counts
+from ..runtime import notice_fork
 
-_meter: metrics.Meter | None = None  # an instrument cannot be removed, so those of other meters fall silent
+_is_on = False  # an instrument cannot be removed, so it falls silent
 
 
 def start(meter: metrics.Meter) -> None:
-    global _meter
-    _meter = meter
+    global _is_on
+    _is_on = True
+    # A provider keeps a counter's first callback for ever, so that must not be tied to one meter.
     for field in fields(counts.Counts):
-        meter.create_observable_counter(
-            f"redislock.cache.{field.name}", [partial(_observe, meter, field.name)]
-        )
+        meter.create_observable_counter(f"redislock.cache.{field.name}", [partial(_observe, field.name)])
 
 
 def stop() -> None:
-    global _meter
-    _meter = None
+    global _is_on
+    _is_on = False
 
 
-def _observe(
-    meter: metrics.Meter, name: str, _options: metrics.CallbackOptions
-) -> Iterator[metrics.Observation]:
-    for prefix, each in list(counts.by_prefix.items()) if meter is _meter else ():
+def _observe(name: str, _options: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
+    notice_fork()
+    for prefix, each in list(counts.by_prefix.items()) if _is_on else ():
         yield metrics.Observation(getattr(each, name), {"redislock.cache.prefix": prefix})
