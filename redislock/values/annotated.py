@@ -11,8 +11,9 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
+from ..runtime import from_signal_handler
 from . import marks
-from .declarations import Scope
+from .declarations import Scope, module_globals
 from .plain import Codec, ExactJson, Mismatch, is_plain
 from .typed import TypedJson
 
@@ -75,6 +76,8 @@ class AnnotatedJson:
             self._read_quickly, self._plain_mark = typed.read_quickly, typed.fingerprint + marks.PLAIN
             self._quick_mark, self._typed = typed.quick_mark, typed  # last, for other threads to see
         except Exception as error:
+            if from_signal_handler(error):
+                raise
             self._problem = str(error)
         self._resolved = True
         return self._typed
@@ -118,7 +121,7 @@ def _restore(kind: object, module: str | None) -> Codec:
     def function() -> None: ...
 
     function.__annotations__["return"], function.__module__ = kind, module or ""
-    return AnnotatedJson(function, getattr(sys.modules.get(module or ""), "__dict__", {}))
+    return AnnotatedJson(function, module_globals(module))
 
 
 def _innermost(function: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
+from ..runtime import from_signal_handler
 from .records import Adapted, Fields, Instance, Keys, Model, Struct
 from .scalars import SCALARS, Choice, Derived, Flags
 from .shapes import Anything, Either, Items, Later, Row, Shape, Table
@@ -40,12 +41,14 @@ class Scope:
         """The text is an annotation from the program's own source, never something stored."""
         module = self.module
         if isinstance(kind, typing.ForwardRef):
-            module, kind = _globals(kind.__forward_module__) or module, kind.__forward_arg__
+            module, kind = module_globals(kind.__forward_module__) or module, kind.__forward_arg__
         if not isinstance(kind, str):
             return kind
         try:
             return eval(kind, dict(module), self.names)
         except Exception as error:
+            if from_signal_handler(error):
+                raise
             raise TypeError(f"the annotation {kind!r} cannot be resolved: {error}") from None
 
 
@@ -69,7 +72,9 @@ class Declaration:
         if type(origin).__name__ == "TypeAliasType":
             given = [self._shape(arg, scope) for arg in args]
             variables = dict(zip(origin.__type_params__, given, strict=False))
-            inner = Scope(_globals(origin.__module__), self._local | {origin.__name__: origin}, variables)
+            inner = Scope(
+                module_globals(origin.__module__), self._local | {origin.__name__: origin}, variables
+            )
             label = _label(origin, given)
             return self._recursive((origin, label), label, lambda: self._shape(origin.__value__, inner))
         if kind is Any or kind is object:
@@ -213,7 +218,7 @@ class Declaration:
         }
         variables = dict(zip(vars(kind).get("__parameters__", ()), given, strict=False))
         names = self._local | nested | parameters | {kind.__name__: kind}
-        scope = Scope(_globals(kind.__module__), names, variables, owner)
+        scope = Scope(module_globals(kind.__module__), names, variables, owner)
         yield kind, scope
         written = {get_origin(base): get_args(base) for base in vars(kind).get("__orig_bases__", ())}
         for base in kind.__bases__:
@@ -227,7 +232,7 @@ class Declaration:
         return qualifier == "Required" or (qualifier != "NotRequired" and name in kind.__required_keys__)
 
 
-def _globals(module: str | None) -> dict[str, Any]:
+def module_globals(module: str | None) -> dict[str, Any]:
     return getattr(sys.modules.get(module or ""), "__dict__", {})
 
 

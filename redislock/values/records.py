@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from ..runtime import from_signal_handler
 from .plain import Mismatch
 from .shapes import Anything, Shape, write_part
 
@@ -181,7 +182,9 @@ class Adapted(Shape):
         try:
             data = msgspec.json.decode(self.adapter.dump_json(value, warnings="error"))
             read = self.read(data)
-        except Exception:
+        except Exception as error:
+            if from_signal_handler(error):
+                raise
             raise self.mismatch(value) from None
         if type(read) is not type(value) or read != value:
             raise Mismatch(f"would be changed by pydantic, as a {self.label}")

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from ..runtime import from_signal_handler
 from .plain import Mismatch, check_plain
 
 
@@ -211,14 +212,16 @@ class Either(Shape):
         for member in self.by_form[type(data)]:
             try:
                 return member.read(data)
-            except Exception:
-                continue
+            except Exception as error:
+                if from_signal_handler(error):
+                    raise
         readings = []  # It was written with no type, and will do if just one member fits.
         for member in self.tagged.values():
             try:
                 readings += [] if member in self.bare else [member.read(data)]
-            except Exception:
-                continue
+            except Exception as error:
+                if from_signal_handler(error):
+                    raise
         if len(readings) != 1:
             raise Mismatch(f"fits {len(readings)} members of {self.label}")
         return readings[0]

@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
+from ..runtime import from_signal_handler
 from . import marks
 from .declarations import Declaration, Scope
 from .plain import LARGEST_VALUE, Codec, Mismatch
@@ -49,12 +50,17 @@ class TypedJson:
         if len(data) > LARGEST_VALUE:  # it will be refused for its size
             return data + self.typed_mark
         # No two values are written alike, so one that is written like the original is the same as it.
-        with contextlib.suppress(Exception):
+        try:
             if self._has_decoder and self._write(self.read_quickly(data)) == data:
                 return data + self.quick_mark
+        except Exception as error:
+            if from_signal_handler(error):
+                raise
         try:
             same = self._write(self._read(data)) == data
         except Exception as error:
+            if from_signal_handler(error):
+                raise
             raise Mismatch(f"could not be read back as {self.shape.label}: {error!r}") from error
         if not same:
             raise Mismatch(f"would change when read back as {self.shape.label}")
