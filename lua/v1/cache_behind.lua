@@ -1,7 +1,8 @@
 -- The three steps of a write-behind, in the cache key's slot. Follows cache.lua. Safe to run twice.
 --
 -- A writer first puts the key's job, whose fence is the value's version, and then does "set". A worker takes
--- that job, does "read", saves, and does "saved". So no value is ever unsaved without a job to save it.
+-- that job, does "read", saves, and does "saved". So an unsaved value has a job to save it. The exception is
+-- "force", for a writer that workers keep overtaking: it must put the job again afterwards.
 -- ORDER is "<the newest version> <the highest fence of a worker that has read>".
 --
 -- ARGV   channel, key, ms to keep ORDER, then one of
