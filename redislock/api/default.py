@@ -39,9 +39,13 @@ def of_url(url: str) -> Choice:
     return Choice({False: url, True: url})
 
 
+def url_in_environment() -> str:
+    """Empty if there is none."""
+    return os.environ.get("REDISLOCK_URL", "").strip() or os.environ.get("REDIS_URL", "").strip()
+
+
 def from_environment() -> Choice:
-    url = os.environ.get("REDISLOCK_URL", "").strip() or os.environ.get("REDIS_URL", "").strip()
-    if not url:
+    if not (url := url_in_environment()):
         # Never localhost by default: two hosts would each hold "the" lock.
         raise LockError(
             'redislock has no server. Add redislock.configure("redis://host:6379"), or set REDISLOCK_URL'

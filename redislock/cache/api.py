@@ -14,7 +14,7 @@ from ..runtime import Steps, T
 from .base import BaseCache, TagsByKey, given, tags_by_key, without_none
 from .batches import resolve_many, warm
 from .bloom import BaseFilter
-from .entries import Found, Tags, decode
+from .entries import Tags, decode
 from .guard import Guard, Load
 from .policy import NOT_GIVEN, Policy, ReadOptions, Ttl, checked_tags
 from .signatures import AsyncDecorator, Decorator, F
@@ -117,8 +117,7 @@ class Cache(BaseCache[ThreadDriver, Client]):
         ):
             return value
         found = driver.run_here(guard.reader.read(key, tags, policy))
-        entry = found.entry if type(found) is Found and found.fresh_for > policy.refresh_early else None
-        if (value := self._hit(entry, policy)) is not NOT_GIVEN:
+        if (value := self._fresh_hit(found, policy)) is not NOT_GIVEN:
             return value
         return self._run(Guard.resolve, key, tags, load, policy, found)
 
@@ -268,8 +267,7 @@ class AsyncCache(BaseCache[AsyncDriver, AsyncClient]):
         ):
             return value
         found = await driver.run_here(guard.reader.read(key, tags, policy))
-        entry = found.entry if type(found) is Found and found.fresh_for > policy.refresh_early else None
-        if (value := self._hit(entry, policy)) is not NOT_GIVEN:
+        if (value := self._fresh_hit(found, policy)) is not NOT_GIVEN:
             return value
         return await self._run(Guard.resolve, key, tags, load, policy, found)
 

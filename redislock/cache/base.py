@@ -129,16 +129,22 @@ class BaseCache(ABC, Generic[D, C]):
         self._tally.hit()
         return value
 
+    def _fresh_hit(self, found: Reading, policy: Policy) -> Any:
+        """As `_hit`, and `NOT_GIVEN` too if a refresh is due."""
+        if type(found) is Found and found.fresh_for > policy.refresh_early:
+            return self._hit(found.entry, policy)
+        return NOT_GIVEN
+
     def _wanted(self, keys: Iterable[str], tags: TagsByKey) -> dict[str, Tags]:
-        given = list(itertools.islice(several(keys, "get_many"), MOST_KEYS + 1))
-        if len(given) > MOST_KEYS:
+        listed = list(itertools.islice(several(keys, "get_many"), MOST_KEYS + 1))
+        if len(listed) > MOST_KEYS:
             raise ValueError(f"get_many takes at most {MOST_KEYS:,} keys")
-        if set(map(type, given)) - {str}:
-            for key in given:
+        if set(map(type, listed)) - {str}:
+            for key in listed:
                 encode_name(key, "a cache key")
         if not callable(tags):
-            return dict.fromkeys(given, checked_tags(tags) if tags else ())
-        return {key: checked_tags(tags(key)) for key in given}
+            return dict.fromkeys(listed, checked_tags(tags) if tags else ())
+        return {key: checked_tags(tags(key)) for key in listed}
 
     def _local_hits(
         self, guard: Guard, wanted: dict[str, Tags], policy: Policy

@@ -182,7 +182,8 @@ def warm(
     stored, remaining = 0, (yield from invoke(lambda: iter(several(keys, "warm"))))
     while batch := (yield from invoke(next_batch)):
         for key in batch:
-            if (yield from prepare(guard.transport, guard.settings.keyspace, guard.reader.places[key][0])):
+            slot = guard.reader.value_keys[key].slot
+            if (yield from prepare(guard.transport, guard.settings.keyspace, slot)):
                 break
         if any(batch.values()):
             yield from guard.reader.read_many(batch, policy)  # which removes what their tags have voided

@@ -18,7 +18,7 @@ from ..runtime import Steps, invoke, now
 from ..transport import Failure, Kind, Request, slot_of
 from ..transport.resp import pack
 from .protocol import BLOOM
-from .snapshots import SWEEP_FOR, prepare, swept_run
+from .snapshots import prepare, prepare_to_read, swept_run
 
 RETRY_FOR = 5.0
 BATCH = 250  # keys in one script, which holds Redis for a few milliseconds
@@ -64,9 +64,7 @@ class BaseFilter:
 
     def _test(self, session: Session, key: str) -> Steps[bool]:
         transport = session.servers.only("a filter")
-        failure = yield from prepare(transport, self._keyspace, self._slot, SWEEP_FOR)
-        if not failure and (shard := transport.shard(self._slot)) and shard.unverified:
-            failure = yield from shard.verify()
+        failure = yield from prepare_to_read(transport, self._keyspace, self._slot)
         run = swept_run(transport, self._keyspace, self._slot)
         reply = failure or (
             yield from transport.request(self._request(_TEST, b"test", b"", *_hashes(key)), 0)

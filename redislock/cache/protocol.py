@@ -24,10 +24,9 @@ INVALIDATE_TAG = load("cache_invalidate_tag", "cache_invalidate_tag")
 SWEEP = load("cache_sweep", "cache_sweep")
 BLOOM = load("bloom", "bloom")
 FILL_TIMEOUT = 5.0
-MOST_PLACES = 5000
+MOST_REMEMBERED = 5000
 COMPARED = 4096  # of an entry that is to be discarded
 ANY_STAMPS = b"any"
-Place = tuple[int, bytes, bytes]  # a cache key's slot, its value's key, and that packed
 _GETTING, _WORD = pack((b"GET", b"")).removesuffix(pack_words((b"",))), template(b"%b")
 
 
@@ -36,6 +35,14 @@ class Loaded(NotGranted):
     """Nobody need load the key: it has a value by now, or the load that we waited for has failed."""
 
     found: Found | None
+
+
+class ValueKey(NamedTuple):
+    """Where a cache key's value is in Redis."""
+
+    slot: int
+    key: bytes
+    packed: bytes  # the key, as a word of a command
 
 
 class Begun(NamedTuple):
@@ -87,20 +94,20 @@ _BEGIN_WRITE = Kind(lambda reply, _at, resent: Begun(reply == 1, resent), INVALI
 _END_WRITE = Kind(lambda reply, _at, resent: bool(reply == 1 or resent), INVALIDATE, is_positive, bulky=True)
 
 
-class Places(dict[str, Place]):
-    """Where each value is. Working that out costs more than the rest of a hit in a batch."""
+class ValueKeys(dict[str, ValueKey]):
+    """By cache key. Working one out costs more than the rest of a hit in a batch."""
 
     def __init__(self, keyspace: Keyspace) -> None:
         self._keyspace = keyspace
 
-    def __missing__(self, key: str) -> Place:
+    def __missing__(self, key: str) -> ValueKey:
         name = encode_name(key, "a cache key")
         slot = slot_of(self._keyspace.prefix + name)
         value_key = b"%bvalue:%b" % (self._keyspace.stem(slot), name)
-        if len(self) >= MOST_PLACES:
+        if len(self) >= MOST_REMEMBERED:
             self.clear()
-        place = self[key] = slot, value_key, _WORD % (len(value_key), value_key)
-        return place
+        made = self[key] = ValueKey(slot, value_key, _WORD % (len(value_key), value_key))
+        return made
 
 
 def _stamps_key(value_key: bytes) -> bytes:
@@ -119,23 +126,23 @@ def _run(kind: Kind[T], slot: int, keys: tuple[bytes, ...], *arguments: bytes) -
     return Request(kind, slot, pack((b"EVALSHA", kind.script.sha, b"%d" % len(keys), *keys, *arguments)))
 
 
-def get(place: Place) -> Request[Found | None]:
-    return Request(_GET, place[0], _GETTING + place[2])
+def get(value: ValueKey) -> Request[Found | None]:
+    return Request(_GET, value.slot, _GETTING + value.packed)
 
 
-def get_raw(place: Place) -> Request[bytes | None]:
-    return Request(_GET_RAW, place[0], _GETTING + place[2])
+def get_raw(value: ValueKey) -> Request[bytes | None]:
+    return Request(_GET_RAW, value.slot, _GETTING + value.packed)
 
 
-def get_together(places: list[Place]) -> Request[list[bytes | Failure | None]]:
+def get_together(values: list[ValueKey]) -> Request[list[bytes | Failure | None]]:
     """Not for a cluster."""
-    words = b"".join([place[2] for place in places])
-    return Request(_GET_RAW, places[0][0], b"*%d\r\n$4\r\nMGET\r\n%b" % (len(places) + 1, words))
+    words = b"".join([value.packed for value in values])
+    return Request(_GET_RAW, values[0].slot, b"*%d\r\n$4\r\nMGET\r\n%b" % (len(values) + 1, words))
 
 
-def read(place: Place, slide: float, with_stamps: bool) -> Request[Stored | None]:
+def read(value: ValueKey, slide: float, with_stamps: bool) -> Request[Stored | None]:
     """With one key alone it keeps working while a cluster moves the slot."""
-    slot, key, _ = place
+    slot, key, _ = value
     return _run(
         _READ, slot, (key, _stamps_key(key)) if with_stamps else (key,), milliseconds(slide), b"value"
     )
@@ -151,9 +158,9 @@ def stamp(keyspace: Keyspace, tag: str, version: bytes, life: float) -> Request[
     return _run(_STAMP, slot, (key,), version, b"0" if life == math.inf else milliseconds(life))
 
 
-def discard(place: Place, entry: bytes, stamps: bytes) -> Request[bool]:
+def discard(value: ValueKey, entry: bytes, stamps: bytes) -> Request[bool]:
     """Its reply says whether the entry stays, as a write-behind that has not been saved."""
-    slot, key, _ = place
+    slot, key, _ = value
     return _run(_DISCARD, slot, (key, _stamps_key(key)), entry[:COMPARED], b"%d" % len(entry), stamps)
 
 
@@ -177,9 +184,7 @@ def sweep(keyspace: Keyspace, slot: int, server: Run, cursor: bytes) -> Request[
     """Its reply is the next cursor, or "done". An old server with no record has lost it to eviction."""
     when = b"never" if not server.may_be_from_snapshot else b"always" if server.is_young else b"if recorded"
     arguments = server.id, when, cursor, keyspace.prefix, keyspace.glob("~rl{*")
-    return Request(
-        _SWEEP, slot, pack((b"EVALSHA", SWEEP.sha, b"1", keyspace.stem(slot) + b"run", *arguments))
-    )
+    return _run(_SWEEP, slot, (keyspace.stem(slot) + b"run",), *arguments)
 
 
 def fill(claim: Claim, outcome: bytes, text: bytes, ttl_ms: bytes, stamps: bytes = b"") -> Request[bool]:

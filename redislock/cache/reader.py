@@ -11,8 +11,8 @@ from .downloads import Download, Downloads
 from .entries import Found, Stamps, Tags
 from .local import LocalTier
 from .policy import Policy, Settings
-from .protocol import Places, Stored
-from .snapshots import SWEEP_FOR, prepare, swept_run
+from .protocol import Stored, ValueKeys
+from .snapshots import prepare_to_read, swept_run
 
 REST = 1.0  # for which reads leave alone a shard that has failed
 TRIES = 3
@@ -24,7 +24,7 @@ Versions = dict[str, bytes | Failure | None]  # by tag
 class Reader:
     def __init__(self, session: Session, settings: Settings) -> None:
         self.transport, self._keyspace = session.servers.only("a cache"), settings.keyspace
-        self.places, self._downloads = Places(settings.keyspace), Downloads()
+        self.value_keys, self._downloads = ValueKeys(settings.keyspace), Downloads()
         self.local = LocalTier(settings.local_size)
         self._has_local = settings.local_size > 0
         self._resting: dict[Shard | None, float] = {}
@@ -39,7 +39,7 @@ class Reader:
         return self.local.generation if all(each and each.hears(self.channel) for each in shards) else None
 
     def read(self, key: str, tags: Tags, policy: Policy) -> Steps[Reading]:
-        slot = (place := self.places[key])[0]
+        slot = (value_key := self.value_keys[key]).slot
         is_simple = policy.plain and not tags
         lane, downloads = key if is_simple else (key, tags, policy.plain, policy.slide), self._downloads
         if lane in downloads.under_way and (shared := (yield from downloads.share(lane))):
@@ -51,7 +51,7 @@ class Reader:
             shard = self.transport.shard(slot)
             run = shard.run if shard and is_simple and not self._resting and not shard.unverified else None
             if run and self._keyspace.prefix in run.swept:  # the usual case, without the layers of the other
-                found = yield from self.transport.request(protocol.get(place), 0)
+                found = yield from self.transport.request(protocol.get(value_key), 0)
                 if type(found) is Failure:
                     found = self.failed(key, shard, found)
                 elif swept_run(self.transport, self._keyspace, slot) is not run or (
@@ -80,7 +80,7 @@ class Reader:
             if len(found) == len(wanted):
                 return found
         keys = [key for key in wanted if key not in found]
-        generation = self.generation(self.places[key][0] for key in keys)
+        generation = self.generation(self.value_keys[key].slot for key in keys)
         stored, versions = yield from self._read(keys, tags, policy, with_stamps=bool(tags))
         if not tags and (
             keys := [key for key, each in stored.items() if type(each) is Stored and each.is_tagged]
@@ -109,7 +109,7 @@ class Reader:
 
     def discard(self, unusable: dict[str, tuple[bytes, bytes]]) -> Steps[dict[str, Reading]]:
         """Given each entry and its stamps. While one is there, nobody may load. An unsaved one stays."""
-        requests = [protocol.discard(self.places[key], *each) for key, each in unusable.items()]
+        requests = [protocol.discard(self.value_keys[key], *each) for key, each in unusable.items()]
         asked_at = now()
         replies = yield from self.transport.request_many(requests, 0)
         return {
@@ -118,16 +118,16 @@ class Reader:
         }
 
     def _get(self, keys: list[str]) -> Steps[list[bytes | Failure | None]]:
-        places = [self.places[key] for key in keys]
+        value_keys = [self.value_keys[key] for key in keys]
         if not self.transport.topology.primary or len(keys) == 1:  # a cluster, or not yet known
-            return (yield from self.ask(keys[0], [protocol.get_raw(place) for place in places]))
-        (reply,) = yield from self.ask(keys[0], [protocol.get_together(places)])
+            return (yield from self.ask(keys[0], [protocol.get_raw(each) for each in value_keys]))
+        (reply,) = yield from self.ask(keys[0], [protocol.get_together(value_keys)])
         return reply if isinstance(reply, list) else [reply] * len(keys)
 
     def _read(
         self, keys: list[str], tags: list[str], policy: Policy, with_stamps: bool
     ) -> Steps[tuple[dict[str, Stored | Failure | None], Versions]]:
-        requests = [protocol.read(self.places[key], policy.slide, with_stamps) for key in keys]
+        requests = [protocol.read(self.value_keys[key], policy.slide, with_stamps) for key in keys]
         requests += [protocol.read_tag(self._keyspace, tag, policy.slide) for tag in tags]
         replies = yield from self.ask((keys or tags)[0], requests)
         versions = [each.entry if isinstance(each, Stored) else each for each in replies[len(keys) :]]
@@ -164,10 +164,7 @@ class Reader:
             if now() < self._resting[shard]:
                 return Failure(DOWN, "it failed a moment ago")
             self._resting[shard] = now() + REST  # this caller tries it for all
-        failure = yield from prepare(transport, self._keyspace, slot, SWEEP_FOR)
-        if not failure and (known := transport.shard(slot)) and known.unverified:
-            failure = yield from known.verify()
-        if failure:
+        if failure := (yield from prepare_to_read(transport, self._keyspace, slot)):
             return self.failed(about, transport.shard(slot), failure)
         return swept_run(transport, self._keyspace, slot) or RESTARTED
 

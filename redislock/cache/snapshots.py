@@ -16,10 +16,8 @@ def swept_run(transport: Transport, keyspace: Keyspace, slot: int) -> Run | None
     return shard.run if shard and keyspace.prefix in shard.run.swept else None
 
 
-def sweep(
-    transport: Transport, keyspace: Keyspace, slot: int, limit: float = SWEEP_FOR
-) -> Steps[Failure | None]:
-    """Makes `swept_run` known, for a server that has just answered."""
+def _sweep(transport: Transport, keyspace: Keyspace, slot: int, limit: float) -> Steps[Failure | None]:
+    """For a server that has just answered."""
     shard, cursor, deadline = transport.shard(slot), b"0", now() + limit
     run = shard.run if shard else None
     while shard and run and keyspace.prefix not in run.swept and shard.run is run:
@@ -40,8 +38,16 @@ def sweep(
 def prepare(
     transport: Transport, keyspace: Keyspace, slot: int, limit: float = PREPARE_FOR
 ) -> Steps[Failure | None]:
-    """As `sweep`, for a server that may not have been asked anything yet."""
+    """Makes `swept_run` known, for a server that may not have been asked anything yet."""
     if swept_run(transport, keyspace, slot):
         return None
     reply = yield from transport.request(Request(RAW, slot, PING), 0)
-    return reply if isinstance(reply, Failure) else (yield from sweep(transport, keyspace, slot, limit))
+    return reply if isinstance(reply, Failure) else (yield from _sweep(transport, keyspace, slot, limit))
+
+
+def prepare_to_read(transport: Transport, keyspace: Keyspace, slot: int) -> Steps[Failure | None]:
+    """It sweeps only briefly, and also checks that the server is still the primary."""
+    failure = yield from prepare(transport, keyspace, slot, SWEEP_FOR)
+    if not failure and (shard := transport.shard(slot)) and shard.unverified:
+        failure = yield from shard.verify()
+    return failure

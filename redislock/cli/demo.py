@@ -21,7 +21,7 @@ STOCK = 100
 PAYMENT_SECONDS = 0.002
 PRODUCT = "product:10001"
 CRASH_TTL = 1.0
-PATIENCE = 30.0
+LONGEST_WAIT = 30.0
 _processes = multiprocessing.get_context("spawn")
 
 
@@ -90,7 +90,7 @@ def _crash_holder(url: str) -> None:
     with ThreadPoolExecutor(1) as thread, Client(url) as client:
         (holder,) = _await(lambda: views.look_up(client, PRODUCT).holders, "the holder")
         click.echo(f"  Process {holder.pid} holds it, with fence {holder.fence}.")
-        waiter = thread.submit(client.lock(PRODUCT).acquire, PATIENCE)
+        waiter = thread.submit(client.lock(PRODUCT).acquire, LONGEST_WAIT)
         _await(lambda: waiter.done() or views.look_up(client, PRODUCT).waiters, "the waiter")
         process.kill()
         killed_at = time.monotonic()
@@ -105,11 +105,11 @@ def _crash_holder(url: str) -> None:
 
 def _hold_until_killed(url: str) -> None:
     with Client(url).lock(PRODUCT, ttl=CRASH_TTL):
-        time.sleep(PATIENCE)
+        time.sleep(LONGEST_WAIT)
 
 
 def _await(condition: Callable[[], Any], what: str) -> Any:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LONGEST_WAIT
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"the demo gave up waiting for {what}")

@@ -1,7 +1,6 @@
 """`redislock history`: the events as text that fits the terminal, or as JSON."""
 
 import shutil
-import time
 from collections.abc import Iterator
 
 import click
@@ -10,7 +9,7 @@ from rich.cells import cell_len, chop_cells
 from ..api.client import Client
 from ..info import Event, Party
 from . import misses, views
-from .text import complain, counted, printable
+from .text import complain, counted, printable, timestamp
 
 # By kind: the titles of its actor and its holder.
 _ROLES = {"force-release": ("by", "from"), "takeover": ("by", "from"), "loss": ("holder", "")}
@@ -33,8 +32,7 @@ def history(client: Client, pattern: str, since: float | None, as_json: bool) ->
 
 
 def _lines(event: Event, width: int) -> Iterator[str]:
-    when = time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(min(event.time, 2**35)))
-    heading, name = f"{when}  {event.kind:<13}  ", printable(event.name)
+    heading, name = f"{timestamp(event.time)}  {event.kind:<13}  ", printable(event.name)
     if cell_len(heading + name) <= width:
         yield heading + name
     else:

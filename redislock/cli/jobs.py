@@ -1,7 +1,6 @@
 """`redislock jobs`: a queue's counts and dead jobs, and retrying or dropping those."""
 
 import sys
-import time
 from collections.abc import Iterator
 
 import click
@@ -9,7 +8,7 @@ import click
 from ..api.client import Client
 from ..jobs import DeadJob, Queue
 from . import exits, misses, views
-from .text import complain, counted, printable
+from .text import complain, counted, printable, shortened, timestamp
 
 
 def show(client: Client, name: str, limit: int, as_json: bool) -> int:
@@ -34,12 +33,10 @@ def show(client: Client, name: str, limit: int, as_json: bool) -> int:
 
 
 def _lines(job: DeadJob) -> Iterator[str]:
-    when = time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(min(job.time, 2**35)))
-    yield f"\n{job.id}  died {when}, after {counted(job.attempts, 'attempt')}"
+    yield f"\n{job.id}  died {timestamp(job.time)}, after {counted(job.attempts, 'attempt')}"
     for title, text in (("key", job.key), ("error", job.error), ("value", job.data)):
         if text:
-            more = "..." * (len(text) > views.LONGEST_VALUE)
-            yield f"  {title:<7}{printable(text[: views.LONGEST_VALUE])}{more}"
+            yield f"  {title:<7}{printable(shortened(text))}"
 
 
 def change(client: Client, name: str, which: tuple[str, ...], drops: bool, yes: bool, as_json: bool) -> int:

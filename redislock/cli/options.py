@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,7 +84,9 @@ def with_deployment(command: Command) -> Command:
 
 
 def _url_from_environment() -> str:
-    if url := os.getenv("REDISLOCK_URL", "").strip() or os.getenv("REDIS_URL", "").strip():
+    from ..api.default import url_in_environment
+
+    if url := url_in_environment():
         return url
     raise click.UsageError("no server: pass --url redis://HOST:PORT, or set REDISLOCK_URL or REDIS_URL")
 

@@ -1,8 +1,11 @@
 """Text that is safe on a terminal. Anyone who can write to Redis chooses names, labels, hosts and values."""
 
 import os
+import time
 
 import click
+
+LONGEST_VALUE = 200
 
 
 def printable(text: str) -> str:
@@ -31,6 +34,14 @@ def span(seconds: float | None) -> str:
         return f"{minutes}m{rest:02}s"
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(min(seconds, 2**35)))
+
+
+def shortened(text: str) -> str:
+    return text[:LONGEST_VALUE] + "..." * (len(text) > LONGEST_VALUE)
 
 
 def counted(number: int, noun: str) -> str:

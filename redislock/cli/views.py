@@ -11,12 +11,11 @@ from rich.cells import cell_len
 from ..api.client import Client
 from ..info import Cycle, Holder, LockInfo, Waiter
 from ..locks.records import short_token
-from .text import counted, printable, span
+from .text import counted, printable, shortened, span
 
 HEADINGS = ("NAME", "HOLDER", "AGE", "LEFT", "QUEUE", "LABEL, WHERE")
 BATCH = 1000
 BATCH_SECONDS = 0.25
-LONGEST_VALUE = 200
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # controls that JSON need not escape
 
 
@@ -102,7 +101,6 @@ def details(info: LockInfo) -> str:
     for holder in info.holders:
         _, identity, age, left, _, _ = row(info, holder)
         token = short_token(holder.token) if holder.host else holder.token
-        token = token[:LONGEST_VALUE] + "..." * (len(token) > LONGEST_VALUE)
         facts = {
             "holder": identity,
             "label": printable(holder.label or ""),
@@ -110,7 +108,7 @@ def details(info: LockInfo) -> str:
             "age": holder.held_for is not None and age,
             "left": "it never expires" if holder.remaining is None else left,
             "fence": holder.fence,
-            "token": printable(token),
+            "token": printable(shortened(token)),
         }
         lines += ["", *(f"  {title:<7} {fact}" for title, fact in facts.items() if fact)]
     if info.waiters:

@@ -1,7 +1,7 @@
 """`Latch` and `AsyncLatch`: a countdown that opens once so many ids have arrived."""
 
 import math
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple
 
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
@@ -14,6 +14,7 @@ from ..locks.session import Session
 from ..runtime import Steps, now
 from ..transport import Failure, Kind, Request, slot_of
 from ..transport.resp import Reply, evalsha, pack_words
+from .maker import D_co, Maker
 from .news import News
 
 LATCH = load("latch", "latch")
@@ -21,7 +22,6 @@ DEFAULT_LATCH_TTL = 86400.0
 SHORTEST_TTL = 1.0  # a waiter must have time to see it open
 HIGHEST_COUNT = 100_000
 LOOK_EVERY = 5.0  # an arrival whose user may not publish, for one, sends no push
-D_co = TypeVar("D_co", covariant=True)
 
 
 class Tally(NamedTuple):
@@ -36,12 +36,6 @@ def _read(reply: Reply, _sent_at: float, _resent: bool) -> Tally:
 _ARRIVE = Kind(_read, LATCH, needs_replicas=lambda reply: type(reply) is list)
 # A waiter must not pass on an arrival that a failover could undo.
 _LOOK = Kind(_read, LATCH, needs_replicas=lambda reply: type(reply) is list and reply[0] == reply[1])
-
-
-class Maker(Protocol[D_co]):
-    """The client that made a latch."""
-
-    def _engine(self) -> tuple[Session, D_co]: ...
 
 
 class BaseLatch(Generic[D_co]):

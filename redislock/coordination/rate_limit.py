@@ -10,21 +10,18 @@ from ..drivers.threads import ThreadDriver
 from ..locks.keys import Keyspace
 from ..locks.options import Duration, count, seconds, timeout_seconds
 from ..locks.session import Session
+from .maker import D_co, Maker
 from .rate_limit_attempt import Attempt
 from .rate_limit_protocol import Rule
 
 HIGHEST_LIMIT = 1_000_000
 SHORTEST_PER = 0.001
-D_co = TypeVar("D_co", covariant=True)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Maker(Protocol[D_co]):
-    """The client that made a rate limit."""
-
+class LimitMaker(Maker[D_co], Protocol[D_co]):
     _keyspace: Keyspace
 
-    def _engine(self) -> tuple[Session, D_co]: ...
     def _decorate(self, function: Function, name: str, make: Callable[[str], object]) -> Function: ...
 
 
@@ -33,7 +30,7 @@ class BaseRateLimit(Generic[D_co]):
     _asynchronous: ClassVar[bool]
 
     def __init__(
-        self, client: Maker[D_co], name: str, limit: int, per: Duration, timeout: Duration | None
+        self, client: LimitMaker[D_co], name: str, limit: int, per: Duration, timeout: Duration | None
     ) -> None:
         limit, per = count("limit", limit, 1, HIGHEST_LIMIT), seconds("per", per, SHORTEST_PER)
         self._client, self._timeout = client, timeout_seconds(timeout)

@@ -21,7 +21,7 @@ from ..drivers.threads import ThreadDriver
 from ..errors import LockError, LockUnavailable
 from ..locks import sites
 from ..locks.keys import encode_name
-from ..locks.options import LONGEST, Duration, count, seconds, shown, timeout_seconds
+from ..locks.options import LONGEST, SHORTEST_TTL, Duration, count, seconds, shown, timeout_seconds
 from ..runtime import Invoke, Steps, T, from_signal_handler, log, now, sleep
 from ..transport import Failure, Request
 from . import protocol
@@ -69,6 +69,7 @@ class BaseWriteBehind(Generic[T, D]):
         self._cache: BaseCache[D, Any] = cache
         self._save_many = save_many
         self._delay, self._batch_size = seconds("delay", delay), count("batch_size", batch_size, 1, 10_000)
+        lease_ttl = None if lease_ttl is None else seconds("lease_ttl", lease_ttl, SHORTEST_TTL)
         self._store = Store(name, lease_ttl, 0, retry_delay, LONGEST_RETRY_DELAY)
         self._mark = b"behind " + cache._settings.keyspace.prefix  # the value of each of its jobs
         self._codec = cache._policy(None, {"type": type}).codec if type is not None else None

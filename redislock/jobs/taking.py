@@ -10,7 +10,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from ..api.blocks import running_task
 from ..api.lease import AsyncLease, Exit, Lease
 from ..api.statements import beginning_in, watched
-from ..coordination.latch import Maker
+from ..coordination.maker import Maker
 from ..drivers.awaiting import AsyncDriver
 from ..drivers.threads import ThreadDriver
 from ..errors import LockError, LockTimeout

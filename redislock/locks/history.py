@@ -174,8 +174,9 @@ class History:
         site = sites.of_frame(sys._getframe(1)).stored.decode(errors="replace").replace(",", " ").strip()
         site = "" if "redislock/cli/" in site.replace(os.sep, "/") else site  # which tells nobody anything
         actor = Party(_valid(socket.gethostname()), os.getpid(), None, site or None, _user())
-        doubt = "its outcome is unknown: no reply came" if isinstance(reply, Failure) else None
-        detail = doubt or (None if owner else "it was another library's key")
+        detail = None if owner else "it was another library's key"
+        if isinstance(reply, Failure):
+            detail = "its outcome is unknown: no reply came"
         self._note(FORCE_RELEASE, name, actor, _party(owner) if owner else None, detail, asked_at)
 
     def lost(self, claim: Claim, cause: str) -> None:

@@ -84,7 +84,7 @@ class Takeovers:
                 if reply is True and not attendance.has_gap:
                     claim.reconnected(now())
                     self._watchdog.watch(claim, now())
-                failures = 0 if reply is True or self._is_refusal(reply) else failures + 1
+                failures = 0 if reply is True or self._note_refusal(reply) else failures + 1
                 pause = backoff(failures, options.takeover / 10) if failures else pause
                 tried.set()
             elif withdraws:
@@ -111,13 +111,14 @@ class Takeovers:
     def look(self, claim: Claim) -> Steps[protocol.Vacancy]:
         """A failure is no news: the holder's ttl still runs."""
         reply = yield from self._transport.request(protocol.take_over(self._keyspace, claim.keys), 0)
-        self._is_refusal(reply)
+        self._note_refusal(reply)
         if isinstance(reply, Failure):
             return protocol.Vacancy()
         self._history.took_over(claim, reply.removed)
         return reply
 
-    def _is_refusal(self, reply: object) -> bool:
+    def _note_refusal(self, reply: object) -> bool:
+        """Says whether it is one."""
         if not (isinstance(reply, Failure) and reply.unsupported):
             return False
         self._transport.site.log_once("takeover's commands", reply, "a dead holder is replaced after its ttl")

@@ -11,7 +11,7 @@ from ..locks.options import LockOptions, shown
 from ..locks.session import Config
 from ..transport import Caution
 
-PATIENCE = 1.0  # for a release that is on its way
+LONGEST_WAIT = 1.0  # for a release that is on its way
 
 
 class _Twin(Client):
@@ -29,7 +29,7 @@ class Holding:
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"held_by_other takes a redislock.Client or AsyncClient, not {shown(client)}")
         self._client, self._name = client, name
-        self._options: LockOptions = {"label": "held_by_other", "timeout": PATIENCE, **options}
+        self._options: LockOptions = {"label": "held_by_other", "timeout": LONGEST_WAIT, **options}
         client.lock(name, **self._options)  # a mistake shows here
         self._entered: list[contextlib.ExitStack] = []
 

@@ -12,7 +12,7 @@ from .findings import Finding, Level
 from .primary import Primary
 
 TTL = 10.0  # whatever a refusal leaves behind is soon gone
-PATIENCE = 3.0
+LONGEST_WAIT = 3.0
 ACL_FIX = "give this user the ACL line on redislock's deployment page, for this prefix"
 
 
@@ -35,7 +35,7 @@ def trial(primary: Primary) -> Iterator[Finding]:
 
 
 def _hand_over(client: Client, name: str) -> None:
-    lock = client.lock(name, ttl=TTL, timeout=PATIENCE)
+    lock = client.lock(name, ttl=TTL, timeout=LONGEST_WAIT)
     with ThreadPoolExecutor(1) as thread:
         with lock:
             with contextlib.suppress(LockTimeout):
@@ -65,6 +65,6 @@ def _pushes(primary: Primary) -> Finding:
 
 
 def _soon(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LONGEST_WAIT
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.005)
