@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
 from .info import Cycle, Event, Holder, LockInfo, Party, Wait, Waiter
 
-__version__ = "0.1.0"  # as in pyproject.toml
+__version__ = "0.2.0"  # as in pyproject.toml
 
 if TYPE_CHECKING:
     from .api.client import AsyncClient, Client

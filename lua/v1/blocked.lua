@@ -7,7 +7,7 @@ local LASTS_MS = 3000 -- it is set again every second
 
 -- A waiter that is killed leaves its note, and the hash of a busy lock never expires.
 local function drop_some_lapsed()
-  local sample = redis.call('HRANDFIELD', WAITERS, 20, 'WITHVALUES')
+  local sample = redis.pcall('HRANDFIELD', WAITERS, 20, 'WITHVALUES') -- an older ACL lacks it
   for i = 1, #sample, 2 do
     local lapses = string.find(sample[i], '^[!?]') and string.match(sample[i + 1], '^%d+')
     if lapses and tonumber(lapses) * 1000 <= now_us() then

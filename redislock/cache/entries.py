@@ -11,7 +11,7 @@ import msgspec
 
 from ..errors import LockError
 from ..runtime import from_signal_handler
-from ..values import LARGEST_VALUE, Codec, loads_evolved
+from ..values import LARGEST_VALUE, Codec, TooLong, loads_evolved
 
 PLAIN = b"rc1 v 0 "  # a value that is fresh for as long as its key lives
 NOTHING = b"rc1 n 0 "  # the loader returned None
@@ -49,6 +49,8 @@ def encode(key: str, value: Any, codec: Codec, stale_ms: int, is_tagged: bool) -
         return NOTHING
     try:
         payload = b"null" if value is None else codec.dumps(value)
+    except TooLong as error:
+        raise ValueError(f"the value for {key!r} {error}; the limit is {LARGEST_VALUE:,} bytes") from None
     except Exception as error:
         if from_signal_handler(error):
             raise

@@ -1,6 +1,5 @@
 """`Latch` and `AsyncLatch`: a countdown that opens once so many ids have arrived."""
 
-import math
 from typing import Generic, NamedTuple
 
 from ..drivers.awaiting import AsyncDriver
@@ -98,7 +97,7 @@ class BaseLatch(Generic[D_co]):
         reply = yield from transport.request(
             Request(kind, slot, payload),
             min(deadline, now() + session.config.caution.usual_ttl),
-            deadline if deadline < math.inf else 0,
+            deadline,
         )
         if isinstance(reply, Failure):
             raise transport.unavailable(f"{doing} latch {self._name!r}", reply, LATCH)

@@ -1,7 +1,5 @@
 """One caller's way through a rate limit: ask, wait in line, and give back what it will not use."""
 
-import math
-
 from ..errors import LockTimeout
 from ..locks.cleanup import GRACE
 from ..locks.session import Session
@@ -28,14 +26,13 @@ class Attempt:
         self._token, self._may_be_stored = session.new_token(), True
         asked_at = now()
         deadline, outage = asked_at + timeout, session.config.caution.usual_ttl
-        connect_by = deadline if deadline < math.inf else 0
         place, was_stale, has_copies = NO_PLACE_YET, False, False
         while True:
             waiting, gives_up_at = asked_at < deadline, asked_at + outage
             reply = yield from self._transport.request(
                 rule.admit(self._token, place if waiting else NO_WAIT),
                 deadline if deadline < gives_up_at else gives_up_at,
-                connect_by,
+                deadline,
             )
             if isinstance(reply, float):
                 if was_stale or now() - reply < STALE:

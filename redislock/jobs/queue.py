@@ -15,7 +15,7 @@ from ..locks.keys import encode_name
 from ..locks.options import Duration, count, seconds, shown, timeout_seconds
 from ..locks.session import Session
 from ..runtime import Steps, from_signal_handler
-from ..values import Codec, ExactJson, codec_for, loads_evolved
+from ..values import Codec, ExactJson, TooLong, codec_for, loads_evolved
 from .protocol import Counts, DeadJob
 from .store import Store
 from .taking import AsyncTaking, Taking
@@ -102,6 +102,8 @@ class BaseQueue(Generic[D, T]):
             raise ValueError(f"at must be before the year 2200, not {at}")
         try:
             data = self._codec.dumps(value)
+        except TooLong as error:
+            raise ValueError(f"the job {error}; the limit is {LARGEST_JOB:,} bytes") from None
         except Exception as error:
             if from_signal_handler(error):
                 raise

@@ -80,7 +80,7 @@ class Store:
         transport = session.servers.only("a queue")
         session.require_open()
         until = min(deadline, now() + self.options(session).ttl)
-        reply = yield from transport.request(request, until, deadline if deadline < math.inf else 0)
+        reply = yield from transport.request(request, until, deadline)
         if isinstance(reply, Failure):
             raise transport.unavailable(f"{doing} queue {self.name!r}", reply, request.kind.script)
         return reply

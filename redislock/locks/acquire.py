@@ -1,7 +1,6 @@
 """Taking a lease's locks: one, or several in order. If this fails, the caller abandons the lease."""
 
 import logging
-import math
 
 from ..errors import LockError, LockTimeout, LockUnavailable
 from ..runtime import Steps, log, now
@@ -121,9 +120,7 @@ def _try_together(
     options, transport = lease.options, session.servers.only("lock_all()")
     claims = [session.new_claim(keys, options, lease.add, lease.where) for keys in batch]
     requests = [protocol.acquire(claim.keys, claim.owner, options) for claim in claims]
-    replies = yield from transport.request_many(
-        requests, min(deadline, now() + options.ttl), deadline if deadline < math.inf else 0
-    )
+    replies = yield from transport.request_many(requests, min(deadline, now() + options.ttl), deadline)
     session.require_open()
     kept = 0
     for index, (claim, reply) in enumerate(zip(claims, replies, strict=True)):

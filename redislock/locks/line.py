@@ -41,9 +41,7 @@ def wait_in_line(
         heartbeat = b"%d %b" % (beat, address or protocol.POLL) if waiting else b""
         request, gives_up_at = ask(keys, claim.owner, options, heartbeat), asked_at + options.outage
         reply = yield from transport.request(
-            request,
-            deadline if deadline < gives_up_at else gives_up_at,
-            deadline if deadline < math.inf else 0,
+            request, deadline if deadline < gives_up_at else gives_up_at, deadline
         )
         if not address and type(reply) is not Failure and (found := transport.shard(keys.slot)):
             found.listen()

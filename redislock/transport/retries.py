@@ -22,7 +22,8 @@ class Retries(Generic[T]):
     def __init__(
         self, topology: Topology, request: Request[T], until: float, connect_by: float, resent: bool
     ) -> None:
-        self._topology, self._request, self._until, self._connect_by = topology, request, until, connect_by
+        self._topology, self._request, self._until = topology, request, until
+        self._connect_by = connect_by if connect_by < math.inf else 0  # or a wrong address would hang
         self.payload = request.payload  # for the next try
         self.asked: Node | None = None  # the node that ASK named for it
         self.resent = resent  # an earlier try may have run

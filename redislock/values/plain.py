@@ -29,6 +29,10 @@ class Mismatch(TypeError):
         return f"value{self.path} {self.args[0]}"
 
 
+class TooLong(ValueError):
+    """A string that no limit could allow. It is not encoded: msgspec crashes if memory runs out."""
+
+
 class ExactJson:
     """JSON that refuses what would come back as something else.
 
@@ -78,6 +82,8 @@ def is_plain(value: object) -> bool:
 
 
 def check_text(text: str) -> None:
+    if len(text) > LARGEST_VALUE:
+        raise TooLong(f"has a string of {len(text):,} characters")
     if not text.isascii():
         try:
             text.encode()

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 import redislock
+from redislock.jobs import AsyncQueue, Queue
 
 from ..support.alone import alone
-from ..support.twins import cache_of, filter_of, returning
+from ..support.jobs import twin
+from ..support.twins import cache_of, filter_of, real, returning
 
 HUGE = "x" * 2_000_000
 LONGEST_MESSAGE = 400
@@ -86,12 +88,17 @@ async def test_every_refusal_is_short(world, client):
     assert wrong == {}
 
 
+def limit_memory(spare):
+    """As in a small container."""
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + spare,) * 2)
+
+
 async def cache_huge_values(world):
     cache = cache_of(world, world.client())
     await cache.get_or_load("connect", returning(world, 1), ttl=60)
     text = "x" * 80_000_000
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + 6 * len(text),) * 2)  # as in a small container
+    limit_memory(6 * len(text))
     for value in (text, {"rows": [text]}, [{"id": 1, "name": "abcdefgh"}] * 3_000_000):
         for store in (cache.get_or_load, cache.write):
             with pytest.raises(ValueError, match="limit") as refusal:
@@ -101,6 +108,24 @@ async def cache_huge_values(world):
     assert await cache.get_or_load("big", returning(world, 1), ttl=60) == 1
 
 
+async def store_text_with_no_room_for_a_copy(world):
+    client = world.client()
+    cache, queue = (
+        cache_of(world, client),
+        twin(world, (AsyncQueue if world.is_async else Queue)(real(client), "q")),
+    )
+    await cache.get_or_load("connect", returning(world, 1), ttl=60)
+    text = "x" * 400_000_000
+    limit_memory(len(text) // 2)
+    for value, kind in ((text, str), ({"rows": [text]}, dict[str, list[str]])):
+        for options in ({}, {"type": kind}):
+            with pytest.raises(ValueError, match="the limit is 8,388,608"):
+                await cache.get_or_load("big", returning(world, value), ttl=60, **options)
+        with pytest.raises(ValueError, match="the limit is 1,048,576"):
+            await queue.put(value)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-async def test_an_80_mb_value_is_refused_without_a_crash(world):
-    alone(cache_huge_values, world)
+@pytest.mark.parametrize("program", [cache_huge_values, store_text_with_no_room_for_a_copy])
+async def test_a_huge_value_is_refused_without_a_crash(world, program):
+    alone(program, world)
