@@ -160,6 +160,10 @@ async def test_concurrent_hits_on_a_large_value_share_a_download_that_began_afte
     def read():
         return cache.get_or_load("k", caches.row("missed").load, ttl=600)
 
+    def followers():
+        download = real(cache)._guard()[0].reader._downloads.under_way.get("k")
+        return len(download.followers) if download else 0
+
     cache, writer = caches(proxy.url), caches()
     await writer.write("k", caches.row("a" * 100_000).load, ttl=600)
     await read()
@@ -170,10 +174,14 @@ async def test_concurrent_hits_on_a_large_value_share_a_download_that_began_afte
     await writer.write("k", caches.row("b" * 100_000).load, ttl=600)
     db.config_resetstat()
     later = [world.spawn(read()) for _ in range(20)]
-    await world.until(lambda: len(real(cache)._guard()[0].reader._downloads.under_way["k"].followers) == 20)
+    await world.until(lambda: followers() == 20)
+    proxy.hold_replies_from(b"GET")  # or a thread that woke late could miss the second download
     proxy.resume()
-    assert (await early)[0] == "a" and {(await each)[0] for each in later} == {"b"}
-    assert db.info("commandstats")["cmdstat_get"]["calls"] < 10
+    assert (await early)[0] == "a"
+    await world.until(lambda: followers() == 19)
+    proxy.resume()
+    assert {(await each)[0] for each in later} == {"b"}
+    assert db.info("commandstats")["cmdstat_get"]["calls"] == 1
 
 
 @pytest.mark.parametrize("has_ticked", [False, True])
