@@ -178,7 +178,7 @@ async def test_concurrent_hits_on_a_large_value_share_a_download_that_began_afte
     proxy.hold_replies_from(b"GET")  # or a thread that woke late could miss the second download
     proxy.resume()
     assert (await early)[0] == "a"
-    await world.until(lambda: followers() == 19)
+    await world.until(lambda: followers() == 19 and "cmdstat_get" in db.info("commandstats"))
     proxy.resume()
     assert {(await each)[0] for each in later} == {"b"}
     assert db.info("commandstats")["cmdstat_get"]["calls"] == 1
