@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import ssl
-import threading
 from functools import partial
 from time import monotonic
 
@@ -12,6 +11,7 @@ import hiredis
 from ..runtime import from_signal_handler, notice_fork, now
 from ..transport import DOWN, HUNG_UP, LOCAL, Endpoint, Failure, Peer
 from ..transport.resp import Parser, Reply
+from .alarms import Alarm
 from .base import Driver, readiness
 from .redis_py import failure_of, open_socket
 
@@ -19,6 +19,7 @@ LOAN = 0.02  # twice this is the longest that a push can lie unread
 # No wait for a socket is longer, so none depends on a shutdown to wake it, which on Windows it does not.
 BORROWERS_TURN, TURN = 0.1, 1.0
 UNREAD_FOR = 0.01  # the reply to a post, in case the caller comes back and reads it with its next
+LONGEST_REST = 3600.0
 CHUNK = 65536
 BUSY = 0.004  # a send that took longer has had to wait for the GIL
 _NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
@@ -28,13 +29,7 @@ class SocketWire:
     """Only one thread at a time uses the socket: TLS breaks if one writes while another reads."""
 
     def __init__(
-        self,
-        driver: Driver,
-        work: threading.Lock,
-        endpoint: Endpoint,
-        peer: Peer,
-        timeout: float,
-        listens: bool,
+        self, driver: Driver, alarm: Alarm, endpoint: Endpoint, peer: Peer, timeout: float, listens: bool
     ) -> None:
         self._driver, self._peer, self._listens = driver, peer, listens
         self._socket: socket.socket | None = None
@@ -47,8 +42,7 @@ class SocketWire:
         self._has_posted = False  # so a timer will have its replies read
         self._follows_post = False  # the borrower's own reply comes after another
         self._replies: list[Reply] | Failure = []
-        self._work = work  # released to set the thread going
-        work.acquire()
+        self._alarm = alarm  # sets the thread going
         self._parser = Parser()
         driver.soon(partial(self._start, endpoint, timeout))
 
@@ -62,8 +56,7 @@ class SocketWire:
 
     def flush(self) -> None:
         if self._idle or not self._open:
-            if self._work.locked():
-                self._work.release()
+            self._alarm.ring()
             self._idle = False
 
     def has_hung_up(self) -> bool:
@@ -175,6 +168,7 @@ class SocketWire:
     def _serve(self, endpoint: Endpoint, timeout: float) -> None:
         driver, connection = self._driver, None
         try:
+            self._alarm.open()
             connection = open_socket(endpoint, timeout)
             connection.setblocking(False)
             self._is_readable = readiness(connection.fileno())
@@ -190,6 +184,7 @@ class SocketWire:
                 driver.serve(partial(self._deliver, failure_of(error, connecting=not connection)))
         finally:
             with driver.mutex:
+                self._alarm.close()
                 if connection:
                     driver.sockets.pop(connection.fileno(), None)
                     connection.close()
@@ -224,7 +219,7 @@ class SocketWire:
     def _rest(self) -> list[Reply]:
         """A subscriber is left to callers only while they keep coming back for it."""
         self._wanted = False
-        while not self._work.acquire(timeout=LOAN if self._listens else -1):
+        while not self._alarm.wait(LOAN if self._listens else LONGEST_REST):
             with self._driver.mutex:
                 if not self._wanted:
                     self.flush()

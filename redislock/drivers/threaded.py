@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 
 from ..errors import LockUnavailable
-from ..runtime import notice_fork, now
+from ..runtime import from_signal_handler, notice_fork, now
 from ..transport import Endpoint, Peer
+from .alarms import new_alarm
 from .base import Driver
 from .thread_wire import SocketWire
 
@@ -25,25 +26,28 @@ class Threaded(Driver):
         # If gevent or eventlet is patched in later, this driver goes on with real threads.
         self._start_new_thread = _thread.start_new_thread
         self._wakes_at = math.inf
-        self._alarm = self.new_lock()  # not an Event, whose Python code a signal could leave locked
+        self._alarm = new_alarm(self.new_lock())
 
     def begin(self) -> None:
         """Once it has a session, whose timers say when to stop."""
         try:
+            self._alarm.open()
             self.start_thread(self._watch, "watchdog")
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
+            if from_signal_handler(error):
+                raise
+            self._alarm.close()
             raise NoThread(f"cannot start the thread that renews leases: {error}") from error
 
     def start_thread(self, target: Callable[[], object], name: str) -> None:
         self._start_new_thread(target, ()) if self.is_outdated else super().start_thread(target, name)
 
     def connect(self, endpoint: Endpoint, peer: Peer, timeout: float, listens: bool = False) -> SocketWire:
-        return SocketWire(self, self.new_lock(), endpoint, peer, timeout, listens)
+        return SocketWire(self, new_alarm(self.new_lock()), endpoint, peer, timeout, listens)
 
     def wake_by(self, when: float) -> None:
         if when < self._wakes_at:
-            if self._alarm.locked():
-                self._alarm.release()
+            self._alarm.ring()
             self._wakes_at = when
 
     def stop(self) -> None:
@@ -55,8 +59,8 @@ class Threaded(Driver):
             notice_fork()  # a green thread lives on in a child
             with self.mutex:
                 if self.stopped:
-                    return
+                    return self._alarm.close()
                 self._wakes_at = 0.0
                 wakes_at = self._wakes_at = min(self.run_timers(), now() + LONGEST_SLEEP)
             if not self.stopped:
-                self._alarm.acquire(timeout=max(0, wakes_at - now()))
+                self._alarm.wait(max(0, wakes_at - now()))

@@ -127,6 +127,30 @@ async def test_children_that_inherit_a_used_quorum_lock_exclude_each_other(world
         alone(take_turns, world, how, "lock", nodes.urls)
 
 
+async def wait_for_many_locks_in_a_child(world):
+    async def in_child():
+        # These get the stacks of the parent's threads, which are freed as they end.
+        threads = [threading.Thread(target=time.sleep, args=(0.1,)) for _ in range(20)]
+        for step in (threading.Thread.start, threading.Thread.join):
+            for thread in threads:
+                step(thread)
+        for lock in [threading.Lock() for _ in range(1500)]:  # enough to reach each slot of that table
+            lock.acquire()
+            waiter = threading.Thread(target=lock.acquire)
+            waiter.start()
+            time.sleep(0.0005)  # nothing shows that it is waiting
+            lock.release()
+            waiter.join()
+
+    async with world.client().lock("a"):
+        await fork(world, "C", in_child)
+
+
+async def test_a_child_can_use_threads_and_locks_of_its_own(world):
+    """From Python 3.13, a thread that waits for a lock links its stack into a table, which a child keeps."""
+    alone(wait_for_many_locks_in_a_child, world)
+
+
 async def fork_inside_a_block(world, how):
     client = world.client()
     lock = client.lock("a", reentrant=True, timeout=0.1)
