@@ -88,8 +88,8 @@ class Alarm:
             if each.f_code in self.targets:
                 self.place, self.raised, self.pending = place(frame), self.pending, None
                 raise self.raised
-            if each.f_globals.get("__name__", "").startswith(("asyncio.", "_weakrefset")):
-                break  # asyncio, and its weak sets, swallow what is raised there; no library can help that
+            if each.f_globals.get("__name__", "").startswith(("asyncio.", "_weakrefset", "logging")):
+                break  # these swallow what is raised in them; no library can help that
         signal.setitimer(signal.ITIMER_REAL, random.uniform(5e-5, 2e-4))
 
 
