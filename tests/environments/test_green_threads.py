@@ -14,9 +14,7 @@ from ..support.alone import finish
 def test_it_works_and_is_quiet(host, library, when, scenario):
     done = finish([sys.executable, "-m", "green", library, when, scenario], 20, env=host.environment)
     noise = done.stderr
-    if (library, when) == (
-        "eventlet",
-        "after first use",
-    ):  # it counts the locks that our real threads still need
-        noise = re.sub(r"^[12] RLock\(s\) were not greened.*\n", "", noise)
+    # It counts the locks that our real threads still need, and from Python 3.13 one that is not ours.
+    if library == "eventlet" and (when == "after first use" or sys.version_info >= (3, 13)):
+        noise = re.sub(r"^[123] RLock\(s\) were not greened.*\n", "", noise)
     assert (done.returncode, noise) == (0, ""), done.stderr
