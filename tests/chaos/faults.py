@@ -67,16 +67,21 @@ def keeping(run, workers, ttl, prefix=KEPT):
 def _freeze_one(run, random, state, style=None, among=None):
     """A stopped worker, whose history shows that it was stopped in this state."""
 
+    def is_in_state(worker):
+        slow = [actor for actor, pace in worker.actors.items() if pace == SLOW.label]
+        run.history.catch_up(slow)
+        latest = filter(None, map(run.history.latest_by_actor.get, slow))
+        return any(each.state == state and style in (None, each.style) for each in latest)
+
     def attempt():
-        worker = random.choice(among or run.fleet.workers)
+        worker, until = random.choice(among or run.fleet.workers), time.monotonic() + 0.5
+        while not is_in_state(worker):  # a blind stop would miss a short hold in a rare style
+            if time.monotonic() > until:
+                return None
+            time.sleep(0.002)
         worker.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        run.history.catch_up()
-        for actor, pace in worker.actors.items():
-            latest = run.history.latest_by_actor.get(actor)
-            if pace == SLOW.label and latest and latest.state == state and style in (None, latest.style):
-                return worker
-        return worker.send_signal(signal.SIGCONT)
+        return worker if is_in_state(worker) else worker.send_signal(signal.SIGCONT)
 
     return run.expect(attempt, f"a worker that is {state}")
 

@@ -7,6 +7,7 @@ earlier. Times are `time.monotonic()`, which all processes on a machine share.
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -47,8 +48,9 @@ class History:
         self.served_at = {}  # when each actor, and each name, last had a grant
         self._offsets, self._open = {}, {}
 
-    def catch_up(self):
-        for path in self.folder.glob("*.history"):
+    def catch_up(self, actors=None):
+        own = filter(Path.exists, [self.folder / f"{actor}.history" for actor in actors or ()])
+        for path in own if actors else self.folder.glob("*.history"):
             with path.open("rb") as file:
                 file.seek(self._offsets.get(path, 0))
                 *lines, unfinished = file.read().split(b"\n")
