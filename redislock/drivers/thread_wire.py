@@ -35,7 +35,8 @@ class SocketWire:
         self._socket: socket.socket | None = None
         self._open = True
         self._idle = False  # connected, and free for a caller to borrow
-        self._lent = self._can_lend = False
+        self._borrower: object = None
+        self._can_lend = False
         self._wanted = False  # a waiter would read this subscriber itself, which spares a thread switch
         self._unsent: bytes | memoryview = b""
         self._owed = 0
@@ -62,12 +63,12 @@ class SocketWire:
     def has_hung_up(self) -> bool:
         return not self._socket or bool(readiness(self._socket.fileno())(0))
 
-    def borrow(self) -> bool:
+    def borrow(self, borrower: object) -> bool:
         self._wanted = self._can_lend
         if not (self._idle and self._can_lend):
             self.flush()
             return False
-        self._idle, self._lent = False, True
+        self._idle, self._borrower = False, borrower
         self._unsent, owed = self._peer.take()
         self._follows_post = self._owed > 0 and not self._listens
         self._owed = owed + self._owed * self._follows_post
@@ -86,7 +87,7 @@ class SocketWire:
             self._deliver(self._exchange(0))
             self._owed = earlier + owed
         except BaseException:
-            self.interrupted()
+            self._drop()
             raise
         return self.flush() if self._unsent or self._peer.queue else None
 
@@ -107,15 +108,22 @@ class SocketWire:
     def give_back(self) -> None:
         replies, self._replies = self._replies, []
         self._deliver(replies)
-        self._idle, self._lent = self._open, False
-        if not replies or self._owed > 0 or self._unsent or self._peer.queue or not self._open:
+        is_done = self._open and bool(replies) and not (self._owed > 0 or self._unsent or self._peer.queue)
+        self._idle, self._borrower = is_done, None
+        if not is_done:
             self._wanted = False
-            self.flush()
+            self._alarm.ring()
 
-    def interrupted(self) -> None:
+    def interrupted(self, borrower: object) -> None:
+        """The signal may have come just before its loan or just after, when others' calls are at stake."""
+        if self._borrower is borrower:
+            self._drop()
+            self._borrower = None
+        self._alarm.ring()
+
+    def _drop(self) -> None:
         """What was sent and what was read are unknown now, so a later reply could be taken for another's."""
         self._deliver(Failure(DOWN, "the connection's user was interrupted"))
-        self._lent = False
         self.close()
 
     def close(self) -> None:
@@ -199,7 +207,7 @@ class SocketWire:
                     return
                 if replies:
                     driver.serve(partial(self._deliver, replies))
-                if self._lent:  # a signal can wake us too early; nor may we close it under its borrower
+                if self._borrower:  # a signal can wake us too early; nor may we close it under its borrower
                     resting = True
                 elif not self._open:
                     return

@@ -69,7 +69,7 @@ class ThreadDriver(Threaded):
                             continue
                         # Named first, so that an interruption inside `borrow` is seen to.
                         wire, wakeup.source = wakeup.source, None  # type: ignore[assignment]
-                        if not (wire and wire.borrow()):
+                        if not (wire and wire.borrow(steps)):
                             wire, gate = None, self.new_lock()
                             gate.acquire()
                             wakeup.waiter = partial(_open, gate)
@@ -98,7 +98,7 @@ class ThreadDriver(Threaded):
             self.after(error)
             steps.close()
             if wire:
-                wire.interrupted()
+                wire.interrupted(steps)
         if cleanup:
             self.run(cleanup())
 
