@@ -133,6 +133,7 @@ async def test_a_waiter_passed_over_while_reconnecting_keeps_its_place(world, pr
     await lease.release()
     lease = await jobs[1]
     proxy.resume()
+    await world.until(lambda: len(db.pubsub_channels()) == 3)  # or it could be passed over again
     await world.queued(other, "a", 2)
     await lease.release()
     lease = await jobs[0]
