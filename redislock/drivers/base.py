@@ -1,8 +1,10 @@
 """What every driver has."""
 
+import _thread
 import contextlib
 import os
 import select
+import sys
 import threading
 from abc import abstractmethod
 from collections import deque
@@ -12,6 +14,7 @@ from ..runtime import Runtime, log
 from ..transport import Network
 
 CALLBACK_THREADS = 4
+IS_FREE_THREADED = "free-threading" in sys.version
 
 
 class Driver(Runtime, Network):
@@ -34,7 +37,15 @@ class Driver(Runtime, Network):
         return threading.Lock is not self.new_lock
 
     def start_thread(self, target: Callable[[], object], name: str) -> None:
-        threading.Thread(target=target, name=f"redislock-{name}", daemon=True).start()
+        """`Thread.start` waits for its thread, while we have the mutex or the event loop.
+
+        Free-threaded Python begins a wait by yielding the processor 40 times: 0.1 s on a busy machine.
+        Before 3.13, a thread that is started in any other way is never forgotten by `threading`.
+        """
+        if IS_FREE_THREADED:
+            _thread.start_new_thread(_run_named, (target, f"redislock-{name}"))
+        else:
+            threading.Thread(target=target, name=f"redislock-{name}", daemon=True).start()
 
     def in_thread(self, callback: Callable[[], object]) -> None:
         """Runs a callback on one of a few threads, which last only while callbacks wait."""
@@ -47,16 +58,20 @@ class Driver(Runtime, Network):
             self._callback_threads += 1
 
     def _run_callbacks(self) -> None:
-        while True:
-            with self.mutex:
-                if not self._callbacks:
-                    self._callback_threads -= 1
-                    return
-                callback = self._callbacks.popleft()
+        while callback := self._next_callback():
             try:
                 callback()
             except BaseException:
                 log.exception("a callback raised")
+
+    def _next_callback(self) -> Callable[[], object] | None:
+        while True:
+            with contextlib.suppress(IndexError):
+                return self._callbacks.popleft()  # a holder's margin is too short to wait for the mutex
+            with self.mutex:
+                if not self._callbacks:
+                    self._callback_threads -= 1
+                    return None
 
     def remember_socket(self, descriptor: int) -> None:
         if hasattr(os, "fork"):
@@ -71,6 +86,11 @@ class Driver(Runtime, Network):
                 with contextlib.suppress(OSError):
                     if os.path.samestat(socket, os.fstat(descriptor)):  # a daemon may have reused the number
                         os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its object will close it
+
+
+def _run_named(target: Callable[[], object], name: str) -> None:
+    threading.current_thread().name = name
+    target()
 
 
 def readiness(descriptor: int, to_write: bool = False) -> Callable[[float], object]:

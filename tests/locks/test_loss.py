@@ -8,8 +8,8 @@ import pytest
 
 from redislock import LockLost
 
-from ..support.deployments import leftovers
-from ..support.world import is_listening, real
+from ..support.deployments import leftovers, wait_for
+from ..support.world import is_listening, real, session_of
 
 
 async def test_work_that_outlasts_the_lease_five_times_is_still_held(world, client, other):
@@ -29,25 +29,13 @@ async def test_a_lease_is_renewed_though_nobody_keeps_it_or_its_client(world, ot
     assert await other.force_release("a")
 
 
-async def lose_in_good_time(world, db, acquire):
-    """Returns a lease whose `on_lost` ran before its key had gone, and the ms that were left at each call.
-
-    The margin is some 60 ms, for which a busy machine can hold up the callback. So it has a few tries.
-    """
-    for _ in range(5):
-        left_in_redis = []
-        lease = await acquire(lambda _, left=left_in_redis: left.append(db.pttl("lock:a")))
-        await world.until(left_in_redis.copy)
-        if left_in_redis[0] > 0:
-            return lease, left_in_redis
-    pytest.fail("the key had always gone before on_lost ran")
-
-
 async def test_without_renewal_the_lease_ends_before_its_key(world, client, db):
-    lease, left_in_redis = await lose_in_good_time(
-        world, db, lambda on_lost: client.lock("a", ttl=1, renew=False, on_lost=on_lost).acquire()
-    )
-    assert left_in_redis[0] < 100
+    left_in_redis = []
+    lease = await client.lock(
+        "a", ttl=1, renew=False, on_lost=lambda _: left_in_redis.append(db.pttl("lock:a"))
+    ).acquire()
+    await world.until(lambda: left_in_redis)
+    assert 0 < left_in_redis[0] < 100
     assert lease.lost
     with pytest.raises(LockLost, match="ttl ran out"):
         await lease.release()
@@ -116,14 +104,12 @@ async def test_a_blocked_or_stopped_holder_sees_the_loss_at_its_first_look(world
 
 
 async def test_a_silent_network_tells_the_holder_before_the_key_expires(world, proxy, db):
-    async def acquire_and_fall_silent(on_lost):
-        proxy.resume()
-        lease = await (await world.listening(proxy.url)).lock("a", ttl=2, on_lost=on_lost).acquire()
-        proxy.hold()
-        return lease
-
-    lease, left_in_redis = await lose_in_good_time(world, db, acquire_and_fall_silent)
-    assert lease.lost
+    left_in_redis = []
+    client = await world.listening(proxy.url)
+    lease = await client.lock("a", ttl=2, on_lost=lambda _: left_in_redis.append(db.pttl("lock:a"))).acquire()
+    proxy.hold()
+    await world.until(lambda: left_in_redis)
+    assert left_in_redis[0] > 0 and lease.lost
     proxy.resume()
     await world.until(lambda: not db.exists("lock:a"))
     assert lease.lost and len(left_in_redis) == 1
@@ -240,6 +226,15 @@ async def test_a_stale_holder_leaving_a_shared_lock_object_leaves_the_next_untou
             await world.until(lambda: stale.lost and client.stats()["acquired"] == 2)
     done.append(True)
     assert await job
+
+
+async def test_a_callback_does_not_wait_for_the_clients_other_work(world):
+    client, told = await world.listening(), []
+    lease = await client.lock("a", ttl=0.5, renew=False, on_lost=told.append).acquire()
+    runtime = session_of(client).runtime
+    with runtime.mutex:
+        wait_for(lambda: runtime.run_timers() and told, 3)
+    assert told == [real(lease)]
 
 
 async def test_a_slow_or_failing_callback_delays_no_renewal(world, client, other, caplog):
