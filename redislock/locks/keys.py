@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from types import EllipsisType
 
 from ..transport import SLOTS, slot_of
-from ..transport.resp import pack_words
+from ..transport.resp import pack_words, sized_template
 from .options import shown
 
 LONGEST_NAME = 1024
@@ -54,8 +54,8 @@ def _marked_tag(slot: int) -> bytes:
 @lru_cache(1024)
 def _layout(key: int, stem: int, name: int) -> bytes:
     """A lock's packed keys, with a %b for each part of these lengths. Writing a number is the slow part."""
-    own = b"$%d\r\n%%b\r\n$%d\r\n%%bfence\r\n" % (key, stem + len(b"fence"))
-    return own + b"".join(b"$%d\r\n%%b%b%%b\r\n" % (stem + len(kind) + name, kind) for kind in _KINDS)
+    words = [(b"%b", key), (b"%bfence", stem + len(b"fence"))]
+    return sized_template(words + [(b"%b" + kind + b"%b", stem + len(kind) + name) for kind in _KINDS])
 
 
 def encode_name(name: str, what: str = "a lock's name") -> bytes:

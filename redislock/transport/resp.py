@@ -1,6 +1,6 @@
 """Redis's wire format. Every command is packed here, and every reply parsed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, cast
 
@@ -33,6 +33,11 @@ def template(*words: bytes) -> bytes:
     That is three times as fast as `pack`, so the commands that every lock sends are made this way.
     """
     return b"".join(b"$%d\r\n" + word + b"\r\n" for word in words)
+
+
+def sized_template(words: Iterable[tuple[bytes, int]]) -> bytes:
+    """As `template`, for words whose lengths are known already."""
+    return b"".join(template(b"%b") % (length, word) for word, length in words)
 
 
 @lru_cache(64)
