@@ -1,5 +1,7 @@
 """Many keys at once. A batch never waits while it has a claim, so two batches cannot wait for each other."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial

@@ -1,5 +1,7 @@
 """One cache's changes to Redis, for one session: claims, fills, writes and invalidations."""
 
+from __future__ import annotations
+
 import enum
 import sys
 from collections.abc import Sequence
