@@ -9,6 +9,7 @@ import threading
 import time
 
 CHUNK = 65536
+DATA = "requests", "replies", "pushes"
 
 
 class Connection:
@@ -28,7 +29,7 @@ class Proxy:
         self.rewrite = lambda data: data  # what the server sends
         self.requests = []  # every chunk that a client sent
         self.connections = set()
-        self._flowing = {way: threading.Event() for way in ("requests", "replies", "pushes")}
+        self._flowing = {way: threading.Event() for way in (*DATA, "connections")}
         self._booking, self._busy_until = threading.Lock(), {"up": 0.0, "down": 0.0}
         self._doomed = self._held_from = None
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
@@ -38,8 +39,8 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def hold(self, *ways):
-        """Keeps back "requests", "replies" or "pushes"; by default all, as a silent network does."""
-        for way in ways or self._flowing:
+        """Keeps back new "connections", or some of DATA; by default all of that, as a silent network does."""
+        for way in ways or DATA:
             self._flowing[way].clear()
 
     def resume(self, *ways):
@@ -89,6 +90,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                self._flowing["connections"].wait()
                 try:
                     if self.refusing:
                         raise ConnectionRefusedError

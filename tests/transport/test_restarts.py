@@ -117,11 +117,11 @@ async def test_a_hand_over_during_the_grace_gives_way_to_the_holder(world, serve
 @pytest.mark.parametrize("request_", ["call", "release"])
 async def test_a_lost_reply_about_the_grace_is_no_loss(world, server, proxy, request_):
     lease = await (await world.listening(proxy.url)).lock("a").acquire()
-    proxy.hold("pushes")
+    proxy.hold("pushes", "connections")  # the request could join one that had been refused, and fail with it
     proxy.lose_reply_to(b"KEPT_FOR_MS")  # server.lua
-    proxy.go_down()
+    proxy.cut()
     await crash(world, server)
-    proxy.resume("requests")
+    proxy.flow("connections")
     await (lease.call("PING") if request_ == "call" else lease.release())
     assert proxy.has_seen(b"KEPT_FOR_MS") and not lease.lost
 
