@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from redislock.drivers.base import IS_FREE_THREADED
 from redislock.testing import Server
 
 from .support.children import Child
@@ -59,7 +60,16 @@ def no_background_errors(caplog):
     """The library logs at ERROR only for a bug of its own, or a user's callback that raised."""
     yield
     errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
-    assert not [record for record in errors if record.name in ("redislock", "asyncio")]
+    assert not [each for each in errors if each.name in ("redislock", "asyncio") and not is_stray(each)]
+
+
+def is_stray(record):
+    """Free-threaded Python may log this of a stream that redis-py gave up, in whichever test collects it."""
+    return (
+        IS_FREE_THREADED
+        and record.getMessage().startswith("Future exception was never retrieved")
+        and isinstance(record.exc_info[1], BrokenPipeError | ConnectionResetError)
+    )
 
 
 @pytest.fixture

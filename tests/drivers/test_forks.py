@@ -11,13 +11,16 @@ import pytest
 
 import redislock
 from redislock import LockLost, LockTimeout
+from redislock.drivers.base import IS_FREE_THREADED
 
 from ..support.alone import alone, run
 from ..support.deployments import Independent, connect
 from ..support.twins import TopLevel, cache_of, filter_of, returning
 
+skips_hooks = pytest.mark.skipif(IS_FREE_THREADED, reason="without its fork hooks, this Python can hang")
 
-@pytest.fixture(params=["C", "Python"])
+
+@pytest.fixture(params=[pytest.param("C", marks=skips_hooks), "Python"])
 def how(request):
     return request.param
 
@@ -117,6 +120,7 @@ async def take_turns(world, how, kind, nodes):
     assert before <= connections(db), "the parent has lost a connection"
 
 
+@skips_hooks
 @pytest.mark.parametrize("kind", ["lock", "semaphore", "lock_all", "top level"])
 async def test_children_that_inherit_a_used_lock_exclude_each_other(world, kind):
     alone(take_turns, world, "C", kind, None)
@@ -146,6 +150,7 @@ async def wait_for_many_locks_in_a_child(world):
         await fork(world, "C", in_child)
 
 
+@skips_hooks
 async def test_a_child_can_use_threads_and_locks_of_its_own(world):
     """From Python 3.13, a thread that waits for a lock links its stack into a table, which a child keeps."""
     alone(wait_for_many_locks_in_a_child, world)
