@@ -95,8 +95,9 @@ async def test_under_sentinel_and_across_prefixes(world, quick):
         assert kinds(results) == ["Deadlock", "done"]
 
 
-async def test_the_documented_rights_are_enough(world, server, quick):
-    client = world.client(restricted(server))
+@pytest.mark.parametrize("rules", [(), ("-hrandfield",)], ids=["today", "0.1"])
+async def test_the_documented_rights_are_enough(world, server, quick, rules):
+    client = world.client(restricted(server, *rules))
     results = await outcomes(
         world, (client.lock("a"), client.lock("b")), (client.lock("b"), client.lock("a"))
     )
