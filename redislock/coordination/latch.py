@@ -72,14 +72,18 @@ class BaseLatch(Generic[D_co]):
             return
         if now() < deadline:  # only now is a subscription worth its cost
             news = News(session.servers.transports, self._channel(session), self._slot(session))
-            while True:
-                news.before_look()
-                is_last = now() >= deadline
-                if not (missing := (yield from self._ask(session, "wait for", _LOOK, (), deadline))):
-                    return
-                if is_last:
-                    break
-                yield news.after_look(min(deadline, now() + min(LOOK_EVERY, self._ttl / 2)))
+            try:
+                session.waits.add(news)
+                while True:
+                    news.before_look()
+                    is_last = now() >= deadline
+                    if not (missing := (yield from self._ask(session, "wait for", _LOOK, (), deadline))):
+                        return
+                    if is_last:
+                        break
+                    yield news.after_look(min(deadline, now() + min(LOOK_EVERY, self._ttl / 2)))
+            finally:
+                session.waits.discard(news)
         raise LockTimeout(
             f"latch {self._name!r} has {self._count - missing:,} of {self._count:,} arrivals; "
             f"gave up after {timeout:g} s",

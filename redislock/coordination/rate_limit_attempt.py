@@ -27,32 +27,36 @@ class Attempt:
         asked_at = now()
         deadline, outage = asked_at + timeout, session.config.caution.usual_ttl
         place, was_stale, has_copies = NO_PLACE_YET, False, False
-        while True:
-            waiting, gives_up_at = asked_at < deadline, asked_at + outage
-            reply = yield from self._transport.request(
-                rule.admit(self._token, place if waiting else NO_WAIT),
-                deadline if deadline < gives_up_at else gives_up_at,
-                deadline,
-            )
-            if isinstance(reply, float):
-                if was_stale or now() - reply < STALE:
-                    return True
-                was_stale = has_copies = True  # only once, or a slow link would never get in
-            elif isinstance(reply, Failure):
-                raise self._transport.unavailable(f"pass rate limit {rule.name!r}", reply, ADMIT)
-            else:
-                place, has_copies = reply.place, has_copies or reply.resent
-                if waiting:
-                    was_stale = False
-                    yield from self._sleep_until(min(now() + reply.look_in, deadline))
-                elif reply.look_in:
-                    self._may_be_stored = has_copies  # the script has taken us out of the queue
-                    if not may_fail:
-                        raise self._timed_out(timeout, reply)
-                    yield from self.undo()
-                    return False
-            session.require_open()
-            asked_at = now()
+        try:
+            session.waits.add(self)
+            while True:
+                waiting, gives_up_at = asked_at < deadline, asked_at + outage
+                reply = yield from self._transport.request(
+                    rule.admit(self._token, place if waiting else NO_WAIT),
+                    deadline if deadline < gives_up_at else gives_up_at,
+                    deadline,
+                )
+                if isinstance(reply, float):
+                    if was_stale or now() - reply < STALE:
+                        return True
+                    was_stale = has_copies = True  # only once, or a slow link would never get in
+                elif isinstance(reply, Failure):
+                    raise self._transport.unavailable(f"pass rate limit {rule.name!r}", reply, ADMIT)
+                else:
+                    place, has_copies = reply.place, has_copies or reply.resent
+                    if waiting:
+                        was_stale = False
+                        yield from self._sleep_until(min(now() + reply.look_in, deadline))
+                    elif reply.look_in:
+                        self._may_be_stored = has_copies  # the script has taken us out of the queue
+                        if not may_fail:
+                            raise self._timed_out(timeout, reply)
+                        yield from self.undo()
+                        return False
+                session.require_open()
+                asked_at = now()
+        finally:
+            session.waits.discard(self)
 
     def _sleep_until(self, moment: float) -> Steps[None]:
         runtime, wakeup = self._session.runtime, Wakeup()

@@ -56,6 +56,7 @@ class Session:
         self._id = secrets.token_hex(10).encode()
         self.channel = self.keyspace.channel(self._id)
         self.claims: dict[bytes, Claim] = {}  # WAITING or HELD, by owner
+        self.waits: set[object] = set()  # for a latch or a rate limit: as claims do, they keep it open
         self.gaps = 0  # in subscriptions
         self._reaped = latest_death[0]
         self.closed = self.retired = False
@@ -197,7 +198,8 @@ class Session:
         self.runtime.call_at(planned := now() + TICK, lambda: self._tick(now() - planned))
 
     def _tick(self, lateness: float) -> None:
-        if (self.config.dropped or self.retired) and not self.claims and not self.cleanup.is_busy:
+        is_needed = self.claims or self.waits or self.cleanup.is_busy
+        if (self.config.dropped or self.retired) and not is_needed:
             self.shut_down()
         elif not self.runtime.stopped:
             self.reap()

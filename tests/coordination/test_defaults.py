@@ -4,6 +4,7 @@ import pytest
 
 import redislock
 from redislock import LockTimeout
+from redislock.locks.session import TICK
 
 from ..support.deployments import wait_for
 from ..support.world import session_of
@@ -46,3 +47,18 @@ def test_a_candidate_outlives_a_later_configure(server):
 
         client.election("a").run(lead)
     assert len(terms) == 2
+
+
+@pytest.mark.parametrize("kind", ["latch", "rate limit"])
+async def test_a_wait_outlives_a_later_configure(world, server, other, kind):
+    redislock.configure(server.url)
+    client = world.client(...)
+    latch, limit = client.latch("a", 1), client.rate_limit("b", 1, per=2.5 * TICK)
+    await limit.acquire()
+    first, wait = session_of(client), world.spawn(latch.wait() if kind == "latch" else limit.acquire())
+    await world.sleep(0.3)
+    redislock.configure(server.url, ttl=20)
+    await world.sleep(1.5 * TICK)
+    await other.latch("a", 1).arrive("one")
+    await wait
+    await world.until(lambda: first.closed)
