@@ -12,6 +12,7 @@ import pytest
 import redislock
 from redislock import LockError, LockLost, LockTimeout, LockUnavailable
 from redislock.jobs import AsyncQueue, Queue
+from redislock.jobs.protocol import TAKE
 from redislock.testing import Server, make_lost
 
 from ..support.deployments import connect, land_late, leftovers
@@ -179,6 +180,17 @@ async def test_requests_that_are_sent_twice_count_once(queues, proxy, db):
         proxy.lose_reply_to(b"done")
     land_late(db, put)
     assert await next_value(queue) == "other" and await queue.counts() == (0, 0, 0, 0)
+
+
+async def test_a_late_copy_of_a_take_costs_an_attempt_and_loses_no_job(queues, proxy, db):
+    queue = queues(proxy.url, ttl=1)
+    await queue.put("first")
+    await queue.put("second")
+    async with queue.take():
+        take = next(each for each in proxy.requests if TAKE.sha in each)
+    land_late(db, take)
+    async with queue.take(5) as job:
+        assert (job.value, job.attempt) == ("second", 2)
 
 
 async def test_idle_workers_are_pushed_and_only_one_watches(world, queue, queues, db):
