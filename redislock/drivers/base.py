@@ -40,12 +40,13 @@ class Driver(Runtime, Network):
         """`Thread.start` waits for its thread, while we have the mutex or the event loop.
 
         Free-threaded Python begins a wait by yielding the processor 40 times: 0.1 s on a busy machine.
-        Before 3.13, a thread that is started in any other way is never forgotten by `threading`.
+        So there a bare thread does the waiting.
         """
+        thread = threading.Thread(target=target, name=f"redislock-{name}", daemon=True)
         if IS_FREE_THREADED:
-            _thread.start_new_thread(_run_named, (target, f"redislock-{name}"))
+            _thread.start_new_thread(_start_or_run, (thread,))
         else:
-            threading.Thread(target=target, name=f"redislock-{name}", daemon=True).start()
+            thread.start()
 
     def in_thread(self, callback: Callable[[], object]) -> None:
         """Runs a callback on one of a few threads, which last only while callbacks wait."""
@@ -88,9 +89,12 @@ class Driver(Runtime, Network):
                         os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its object will close it
 
 
-def _run_named(target: Callable[[], object], name: str) -> None:
-    threading.current_thread().name = name
-    target()
+def _start_or_run(thread: threading.Thread) -> None:
+    """The bare thread does the work only as a last resort: one that `threading` has seen can hang an exit."""
+    try:
+        thread.start()
+    except RuntimeError:  # no more threads can be had
+        thread.run()
 
 
 def readiness(descriptor: int, to_write: bool = False) -> Callable[[float], object]:
