@@ -41,7 +41,8 @@ class Server:
     """
 
     def __init__(self, *arguments: object) -> None:
-        self._program = shutil.which("redis-server") or shutil.which("valkey-server")
+        found = shutil.which("redis-server") or shutil.which("valkey-server")
+        self._program = found and os.path.abspath(found)  # it runs in another folder
         if not self._program and (arguments or not all(map(importlib.util.find_spec, ("fakeredis", "lupa")))):
             fake = "" if arguments else ", or install redislock with its [testing] extra to use fakeredis"
             raise FileNotFoundError(f"no server to start: put redis-server or valkey-server on PATH{fake}")

@@ -1,6 +1,8 @@
 """What users get for their own tests."""
 
 import asyncio
+import shutil
+from pathlib import Path
 
 import fakeredis
 import pytest
@@ -43,6 +45,15 @@ async def test_without_a_real_server_it_is_fakeredis_and_says_so(world, monkeypa
         await exercise(world, world.client(server.url), world.client(server.url))
     with pytest.raises(FileNotFoundError, match="PATH"):
         Server("--maxmemory", "1mb")
+
+
+def test_a_server_is_found_in_a_relative_folder_of_path(monkeypatch):
+    folder = Path(shutil.which("redis-server") or shutil.which("valkey-server")).parent
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setenv("PATH", folder.name)
+    with Server() as server, redislock.Client(server.url) as client:
+        assert server.kind != "fakeredis"
+        assert client.lock("a").try_acquire()
 
 
 async def test_a_client_on_an_in_memory_fake(world):
