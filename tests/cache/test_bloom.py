@@ -2,11 +2,13 @@
 
 import pytest
 
+import redislock
 from redislock import LockError, LockUnavailable
 from redislock.cache.protocol import BLOOM
 
 from ..support.deployments import land_late
-from ..support.world import real
+from ..support.twins import filter_of
+from ..support.world import drive, real, session_of
 
 
 def keys(kind, count):
@@ -106,6 +108,21 @@ async def test_mistakes(caches):
     for settings in ({"capacity": 0}, {"capacity": 10**9}, {"capacity": 1, "error_rate": 1.0}):
         with pytest.raises(ValueError, match=r"capacity|error_rate"):
             caches.bloom(**settings)
+
+
+async def test_a_build_that_a_later_configure_cuts_short_turns_no_key_away(world, server):
+    redislock.configure(server.url)
+    client = world.client(...)
+    bloom, first = filter_of(world, client), session_of(client)
+
+    async def rows():
+        redislock.configure(server.url, ttl=20)
+        await world.until(lambda: first.closed)
+        return ["real"]
+
+    with pytest.raises(LockUnavailable, match="closed"):
+        await bloom.build(rows if world.is_async else lambda: drive(rows()))
+    assert await bloom.might_contain("real")
 
 
 async def test_a_late_copy_of_a_builds_start_wipes_nothing(caches, proxy, db):
