@@ -1,5 +1,6 @@
 """`python -m benchmarks [GROUP...]`. Run it on an otherwise idle machine."""
 
+import compileall
 import logging
 import os
 import platform
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import redis
 
+import redislock
 from redislock.testing import Server
 
 from . import (
@@ -58,6 +60,8 @@ def main(names):
         version = redis.Redis.from_url(server.url).info()["redis_version"]
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
     print(f"redis-py {redis.__version__}, {server.kind} {version}")
+    # pip has done so for the peers. An editable install may otherwise be compiled at every start.
+    compileall.compile_dir(Path(redislock.__file__).parent, quiet=1)
     logging.disable()  # some workloads lose leases on purpose
     missed, ratios = [], []
     for name in names or GROUPS:
