@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Deadlock, LockError, LockLost, LockTimeout, LockUnavailable
-from .info import Cycle, Event, Holder, LockInfo, Party, Wait, Waiter
 
 __version__ = "0.2.0"  # as in pyproject.toml
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from .api.toplevel import AnyLock, configure, current_lease, lock
     from .coordination.latch import AsyncLatch, Latch
     from .coordination.rate_limit import AsyncRateLimit, RateLimit
+    from .info import Cycle, Event, Holder, LockInfo, Party, Wait, Waiter
     from .locks.options import LeaseOptions, LockOptions, WaitOptions
     from .quorum import AsyncQuorumClient, QuorumClient
 else:
@@ -34,6 +34,7 @@ else:
         ".api.toplevel": ("AnyLock", "configure", "current_lease", "lock"),
         ".coordination.latch": ("AsyncLatch", "Latch"),
         ".coordination.rate_limit": ("AsyncRateLimit", "RateLimit"),
+        ".info": ("Cycle", "Event", "Holder", "LockInfo", "Party", "Wait", "Waiter"),
         ".locks.options": ("LeaseOptions", "LockOptions", "WaitOptions"),
         ".quorum": ("AsyncQuorumClient", "QuorumClient"),
     }

@@ -1,6 +1,11 @@
 """The errors, split by who must act. Only the message is in `args`, so each pickles."""
 
-from .info import Holder
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .info import Holder
 
 
 class LockError(Exception):
