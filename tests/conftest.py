@@ -1,3 +1,4 @@
+import gc
 import inspect
 import logging
 from functools import partial
@@ -44,6 +45,13 @@ def is_on_trio(item):
 def run_on_trio(item):
     arguments = {name: item.funcargs[name] for name in inspect.signature(item.obj).parameters}
     item.funcargs["world"].run(partial(item.obj, **arguments))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """A pass over all that pytest keeps can stop every thread for longer than a test's short lease."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
