@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import resource
+import signal
 import threading
 import time
 import traceback
@@ -25,14 +27,36 @@ def how(request):
     return request.param
 
 
+def other_threads_switches():
+    process, own = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_THREAD))
+    return process.ru_nvcsw + process.ru_nivcsw - own.ru_nvcsw - own.ru_nivcsw
+
+
+def fork_in_c():
+    """Python hangs in the child if a thread was waiting for the GIL, so only a quiet fork's child goes on."""
+    reader, writer = os.pipe()
+    while True:
+        before = other_threads_switches()
+        time.sleep(0.01)
+        if not (pid := ctypes.PyDLL(None).fork()):
+            os.read(reader, 1)
+            break
+        if other_threads_switches() == before:
+            os.write(writer, b".")
+            break
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    os.close(reader), os.close(writer)
+    return pid
+
+
 def fork(world, how, body):
     """Runs `body` in a child. Returns a coroutine that waits for it, and fails if it does."""
     pids = []
 
     def split():
         warnings.simplefilter("ignore", DeprecationWarning)
-        time.sleep(0.05)  # with no hooks, a thread that is waiting for the GIL would hang the child
-        pids.append(ctypes.PyDLL(None).fork() if how == "C" else os.fork())
+        pids.append(fork_in_c() if how == "C" else os.fork())
         if pids == [0]:
             try:
                 run(world, body())
