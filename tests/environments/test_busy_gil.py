@@ -1,6 +1,6 @@
-"""Threads that keep the GIL, as `json.loads` or a large sort does, make everything slow and lose nothing.
+"""Threads that keep the GIL, as `json.loads` or a large sort does, make everything slow.
 
-It takes the default ttl: with a shorter one, the few turns that a renewal needs would not fit.
+Which thread gets it next is chance. Beside these four a renewal can take over 30 s, so the ttl is longer.
 """
 
 import ctypes
@@ -12,15 +12,25 @@ import pytest
 
 from ..support.alone import alone
 
-HOGS, TURN, SECONDS = 4, 0.5, 40
-CLIENTS = 2  # which thread gets the GIL is chance, so one client alone is often lucky
+HOGS, TURN, TTL, SECONDS = 4, 0.5, 60, 70
+CLIENTS = 2  # one alone is often lucky
+
+pytestmark = pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
+sleep_with_the_gil = ctypes.PyDLL(None).usleep
+
+
+async def test_a_client_that_was_held_up_renews_at_once(world, db):
+    client = await world.listening()
+    async with client.lock("a", ttl=3000):
+        db.pexpire("lock:a", 100_000)
+        sleep_with_the_gil(2_000_000)
+        await world.until(lambda: db.pttl("lock:a") > 100_000)
 
 
 async def hold_beside_hogs(world):
-    clients = [world.client() for _ in range(1 if world.is_async else CLIENTS)]
+    clients = [world.client(ttl=TTL) for _ in range(1 if world.is_async else CLIENTS)]
     leases = [await client.lock(f"held:{number}").acquire() for number, client in enumerate(clients)]
-    sleep_with_the_gil, go = ctypes.PyDLL(None).usleep, threading.Event()
-    end = time.monotonic() + SECONDS
+    go, end = threading.Event(), time.monotonic() + SECONDS
 
     def hog():
         go.wait()
@@ -46,6 +56,5 @@ async def hold_beside_hogs(world):
     assert not lost and not errors, f"lost {lost}; {errors}"
 
 
-@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
 async def test_four_threads_that_each_keep_the_gil_half_a_second(world):
     alone(hold_beside_hogs, world, within=SECONDS + 30)
