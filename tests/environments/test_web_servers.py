@@ -29,7 +29,9 @@ def complaints(log):
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_wsgi_server(host, db, name, use_at_import):
     db.set("price", "old")
-    process = host.serve(*SERVERS[name], USE_AT_IMPORT=use_at_import)
+    # As the safety page asks: a worker would hang if one of the master's threads had the GIL at the fork.
+    hooks = ["--py-call-uwsgi-fork-hooks"] if use_at_import and "uwsgi" in name else []
+    process = host.serve(*SERVERS[name], *hooks, USE_AT_IMPORT=use_at_import)
 
     sales = host.get_at_once("/sell", 6)
     assert all(sale.startswith("1 ") for sale in sales), sales
