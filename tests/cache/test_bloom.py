@@ -8,7 +8,7 @@ from redislock.cache.protocol import BLOOM
 
 from ..support.deployments import land_late
 from ..support.twins import filter_of
-from ..support.world import drive, real, session_of
+from ..support.world import real, session_of
 
 
 def keys(kind, count):
@@ -110,7 +110,7 @@ async def test_mistakes(caches):
             caches.bloom(**settings)
 
 
-async def test_a_build_that_a_later_configure_cuts_short_turns_no_key_away(world, server):
+async def test_a_build_that_a_later_configure_cuts_short_turns_no_key_away(world, caches, server):
     redislock.configure(server.url)
     client = world.client(...)
     bloom, first = filter_of(world, client), session_of(client)
@@ -121,7 +121,7 @@ async def test_a_build_that_a_later_configure_cuts_short_turns_no_key_away(world
         return ["real"]
 
     with pytest.raises(LockUnavailable, match="closed"):
-        await bloom.build(rows if world.is_async else lambda: drive(rows()))
+        await bloom.build(caches.function(rows))
     assert await bloom.might_contain("real")
 
 
